@@ -12,7 +12,7 @@ from kerncheck.errors import OutsideDomain, UsageError
 from kerncheck.formats import Array, as_numpy, is_tensor
 from kerncheck.ops.base.op import Op
 from kerncheck.ops.base.roles import Draw
-from kerncheck.reference import domain, examples
+from kerncheck.reference import dimensions, domain, examples
 from kerncheck.reference.callee import Callee
 from kerncheck.reference.derive import Derived, finished, partial_op_of
 from kerncheck.reference.partial_op import PartialOp, Sizes
@@ -114,7 +114,7 @@ def _derived(module: Any, get_inputs: Callable[[], Any], mapped: Mapped) -> Deri
 
     hints: Sizes = {dim: mapped.get(size, size) for dim, size in sizes.items()}
     partial = replace(partial, formats=partial.formats[:1], own_values=own_values)
-    partial, hints = (partial, hints) if built else examples.with_own_batch(partial, hints)
+    partial, hints = (partial, hints) if built else dimensions.with_own_batch(partial, hints)
     derived = finished(*domain.first_sizes(partial, hints, trusts_hints=False))
     largest = _affordable(partial, derived.op, hints)
     example = partial.arguments(largest) if largest else None

@@ -18,7 +18,7 @@ from kerncheck.numerics.traced.operators import OVERWRITES
 from kerncheck.numerics.traced.recorder import Remembered
 from kerncheck.ops.base.op import Op
 from kerncheck.ops.base.roles import Convention
-from kerncheck.reference import domain, examples, flags, patterns
+from kerncheck.reference import dimensions, domain, examples, flags, patterns
 from kerncheck.reference.callee import Callee
 from kerncheck.reference.inputs import Input
 from kerncheck.reference.partial_op import PartialOp, Sizes
@@ -79,7 +79,7 @@ def derive(
         hints = _sizes_of(partial, sample) if sample else _fixed(partial, dims or {})
     partial, sizes = domain.first_sizes(partial, hints, trusts_hints=bool(sample))
     if is_inferred:
-        partial, sizes = examples.untied(partial, sizes)
+        partial, sizes = dimensions.untied(partial, sizes)
     derived = finished(partial, sizes, is_inferred)
     return replace(derived, example=sample | state_values(partial) if sample else None)
 
@@ -129,7 +129,7 @@ def _sizes_of(partial: PartialOp, sample: Mapping[str, Any]) -> Sizes:
 def finished(partial: PartialOp, sizes: Sizes, is_inferred: bool = False) -> Derived:
     """The operator, given sizes that the reference takes."""
     declared, partial = partial, domain.with_ranges(partial, sizes)
-    partial, sizes = examples.related(partial, sizes) if is_inferred else (partial, sizes)
+    partial, sizes = dimensions.related(partial, sizes) if is_inferred else (partial, sizes)
     limits = domain.limits(partial, sizes)
     graph = partial.trial(sizes)
     if graph is None:
