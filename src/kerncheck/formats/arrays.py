@@ -38,6 +38,34 @@ def without_repeats(array: Array) -> Array:
     return array[tuple(slice(None if stride else 1) for stride in array.strides)]
 
 
+def is_complex(value: Any) -> bool:
+    """Whether `value` is an array or a tensor of complex numbers."""
+    if isinstance(value, np.ndarray | np.generic):
+        return value.dtype.kind == "c"
+    return is_tensor(value) and getattr(value.dtype, "is_complex", False) is True
+
+
+def as_pairs(value: Any) -> Any:
+    """A complex array or tensor as its real and imaginary parts, on a last axis. Others stay."""
+    if not is_complex(value):
+        return value
+    if isinstance(value, np.ndarray | np.generic):
+        return np.asarray(value)[..., None].view(value.real.dtype)
+    return sys.modules["torch"].view_as_real(value.resolve_conj())
+
+
+def as_complex(pairs: Any) -> Any:
+    """The inverse of `as_pairs`. It copies where the parts of a number do not lie together."""
+    if isinstance(pairs, np.ndarray):
+        pairs = pairs if pairs.strides[-1] == pairs.itemsize else pairs.copy()
+        return pairs.view(f"c{2 * pairs.itemsize}")[..., 0]
+    torch = sys.modules["torch"]
+    *outer, inner = pairs.stride()
+    if inner == 1 and not any(it % 2 for it in (*outer, pairs.storage_offset())):
+        return torch.view_as_complex(pairs)
+    return torch.complex(*pairs.unbind(-1))
+
+
 def as_numpy(data: object) -> Array:
     """`data`, an array or tensor, as a NumPy array that shares its memory and strides.
 

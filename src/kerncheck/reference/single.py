@@ -7,7 +7,7 @@ from torch import Tensor
 
 from kerncheck._compat.torch import tensor_version
 from kerncheck.errors import UsageError
-from kerncheck.formats import as_numpy, is_tensor
+from kerncheck.formats import as_complex, as_numpy, as_pairs, is_complex, is_tensor
 from kerncheck.numerics.traced import Traced
 from kerncheck.numerics.traced.recorder import Remembered
 from kerncheck.ops.base.form import Form
@@ -25,7 +25,10 @@ def of_call(
     names = {key: f"x{at}" for at, key in enumerate(given) if is_tensor(given[key])}
 
     def call(**tensors: Tensor) -> Any:
-        values = given | {key: tensors[name] for key, name in names.items()}
+        values = given | {
+            key: as_complex(tensors[name]) if is_complex(given[key]) else tensors[name]
+            for key, name in names.items()
+        }
         result = reference(
             *(values[at] for at in range(len(args))), **{k: values[k] for k in kwargs}
         )
@@ -45,7 +48,7 @@ def of_call(
         return results
 
     definition = Remembered(first_call, parameters)
-    arguments = {name: as_numpy(given[key]) for key, name in names.items()}
+    arguments = {name: as_numpy(as_pairs(given[key])) for key, name in names.items()}
     eager = definition.graph(arguments).eager
     op: Op = Op(
         name=callee.name,

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from kerncheck._compat.torch import storage_identity
-from kerncheck.numerics.traced.graph import Node, wide
+from kerncheck.numerics.traced.graph import Node, real_type, wide
 from kerncheck.numerics.traced.rules import MOVE, UNKNOWN
 
 Window = tuple[torch.Size, tuple[int, ...], int]
@@ -39,7 +39,7 @@ class Aliases:
                 return node
         memory = self._memory(tensor, is_given=True)
         if memory.is_given:
-            value = tensor.detach().to("cpu", wide(tensor.new_empty(0)).dtype, copy=True)
+            value = wide(tensor.detach().to("cpu", copy=True))
             node = self._add("input", MOVE, lambda: value, (), tensor)
             memory.writes.append((_window(tensor), node))
         else:
@@ -56,6 +56,7 @@ class Aliases:
 
     def write(self, tensor: Tensor, node: Node) -> None:
         memory, window = self._memory(tensor, is_given=False), _window(tensor)
+        node = self._reinterpreted(tensor) if _is_lazy(tensor) else node
         memory.is_given, memory.version = False, memory.version + 1
         memory.writes = [it for it in memory.writes if it[0] != window] + [(window, node)]
         self.bind(tensor, node)
@@ -63,13 +64,16 @@ class Aliases:
     def _memory(self, tensor: Tensor, is_given: bool) -> _Memory:
         key = storage_identity.of(tensor.untyped_storage())
         if key not in self._memories:
-            self._memories[key] = _Memory(tensor.dtype, is_given)
+            self._memories[key] = _Memory(real_type(tensor), is_given)
         return self._memories[key]
 
+    def _reinterpreted(self, tensor: Tensor) -> Node:
+        return self._add("a write through a view of another type", UNKNOWN, Tensor, (), tensor)
+
     def _assembled(self, tensor: Tensor, memory: _Memory) -> Node:
-        if tensor.dtype != memory.dtype:
-            return self._add("a write through a view of another type", UNKNOWN, Tensor, (), tensor)
-        window, size = _window(tensor), tensor.untyped_storage().nbytes() // tensor.itemsize
+        if real_type(tensor) != memory.dtype or _is_lazy(tensor):
+            return self._reinterpreted(tensor)
+        window, size = _window(tensor), tensor.untyped_storage().nbytes() // memory.dtype.itemsize
         if memory.writes and memory.writes[-1][0] == window:
             return memory.writes[-1][1]
         windows, dtype = [it for it, _ in memory.writes], wide(tensor.new_empty(0)).dtype
@@ -83,5 +87,13 @@ class Aliases:
         return self._add("assemble", MOVE, assemble, [it for _, it in memory.writes], tensor)
 
 
+def _is_lazy(tensor: Tensor) -> bool:
+    """Whether its values are not those of its memory."""
+    return tensor.is_conj() or tensor.is_neg()
+
+
 def _window(tensor: Tensor) -> Any:
+    if tensor.is_complex():
+        strides = (*(2 * it for it in tensor.stride()), 1)
+        return (*tensor.shape, 2), strides, 2 * tensor.storage_offset()
     return tensor.shape, tensor.stride(), tensor.storage_offset()

@@ -46,13 +46,22 @@ class Node:
     def apply(
         self, value_of: Callable[["Node"], Tensor], number: Callable[[float], float] = float
     ) -> Tensor:
+        return self.function(*self._arguments(value_of, number))
+
+    def total(self, size_of: Callable[["Node"], Tensor]) -> Tensor:
+        """For a sum, that of the sizes of its terms."""
+        return (self.rule.total or self.function)(*self._arguments(size_of, float))
+
+    def _arguments(
+        self, value_of: Callable[["Node"], Tensor], number: Callable[[float], float]
+    ) -> Iterator[Any]:
         def given(arg: Any) -> Any:
             kind = type(arg)
             if kind is list:
                 return [value_of(it) if type(it) is Node else it for it in arg]
             return value_of(arg) if kind is Node else number(arg) if kind is float else arg
 
-        return self.function(*map(given, self.args))
+        return map(given, self.args)
 
 
 @dataclass(eq=False)
@@ -124,4 +133,11 @@ def origin(node: Node) -> Node:
 
 
 def wide(tensor: Tensor) -> Tensor:
+    """Floats in float64, and complex numbers as pairs of those."""
+    if tensor.is_complex():
+        return torch.view_as_real(tensor.resolve_conj()).double()
     return tensor.double() if tensor.is_floating_point() else tensor
+
+
+def real_type(tensor: Tensor) -> torch.dtype:
+    return tensor.dtype.to_real() if tensor.is_complex() else tensor.dtype

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from kerncheck._compat.torch import composite_key, decompositions, has_kernel, op_schema
 from kerncheck.errors import OutsideDomain
+from kerncheck.numerics.traced import complex_numbers, recurrent, segments  # noqa: F401
 from kerncheck.numerics.traced.recipes import RECIPES
 from kerncheck.numerics.traced.rules import MOVE, UNKNOWN, Kind, Rule, has_rule, rule_for
 
@@ -37,7 +38,7 @@ def steps_of(func: Any) -> Callable[..., Any] | None:
     name, *_ = described(func)
     if func.namespace == "aten" and name in RECIPES:
         return RECIPES[name]
-    if has_rule(name) or name in (*FACTORIES, "_to_copy", "as_strided"):
+    if has_rule(name) or name in (*FACTORIES, *complex_numbers.RULES, "_to_copy", "as_strided"):
         return None
     if torch.Tag.nondeterministic_seeded in func.tags:
         return None
@@ -47,10 +48,12 @@ def steps_of(func: Any) -> Callable[..., Any] | None:
 def rule_of(
     func: Any, name: str, args: Sequence[Any], kwargs: Any, result: Tensor, position: int | None
 ) -> Rule:
-    if not _may_have_rule(func) or result.is_complex():
+    if not _may_have_rule(func):
         return UNKNOWN
+    if name in complex_numbers.RULES and has_complex([result, *args]):
+        return complex_numbers.RULES[name]
     rule = rule_for(name, args, kwargs, result, position) if has_rule(name) else UNKNOWN
-    is_on_integers = not (result.is_floating_point() or has_floats(args))
+    is_on_integers = not has_floats([result, *args])
     return MOVE if is_on_integers and rule.kind is not Kind.CHOICE else rule
 
 
@@ -89,4 +92,8 @@ def tensors_among(args: Sequence[Any]) -> list[Tensor]:
 
 
 def has_floats(args: Sequence[Any]) -> bool:
-    return any(it.is_floating_point() for it in tensors_among(args))
+    return any(it.is_floating_point() or it.is_complex() for it in tensors_among(args))
+
+
+def has_complex(args: Sequence[Any]) -> bool:
+    return any(it.is_complex() for it in tensors_among(args))

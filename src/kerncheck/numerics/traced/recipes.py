@@ -1,9 +1,11 @@
 """Fused operators in the steps that a kernel takes. torch's own decompositions serve the rest.
 
-A recipe gets its floats in f32 or wider, and may give `NotImplemented` to leave a call whole.
+A recipe gets its floats in f32 or wider, and may give `NotImplemented` to leave a call whole. In
+place of a result that only torch's backward pass reads, it may give `None`.
 """
 
 import math
+import string
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -42,7 +44,7 @@ def var_mean(
 ) -> tuple[Tensor, Tensor]:
     centre = mean(x, dim, True)
     deviation = x - centre
-    total = (deviation * deviation).sum(dim, keepdim)
+    total = (deviation * deviation.conj()).real.sum(dim, keepdim)
     freedom = max(_count(x, total) - (1 if correction is None else correction), 0)
     return total / freedom, centre.reshape(total.shape)
 
@@ -129,6 +131,20 @@ def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any) 
     if bias is None:
         return NotImplemented
     return torch.convolution(x, weight, None, *geometry) + bias.view(-1, *[1] * (x.ndim - 2))
+
+
+@recipe
+def _trilinear(*args: Any) -> Tensor:
+    """A sum of products of three tensors. Each lists the axes that it lacks."""
+    factors, lacking, summed = args[:3], args[3:6], args[6]
+    axes = string.ascii_letters[: factors[0].ndim + len(lacking[0])]
+    a, b, c, out = (
+        "".join(it for it in axes if it not in {axes[at] for at in absent})
+        for absent in (*lacking, summed)
+    )
+    kept = "".join(it for it in axes if it in a + b and it in c + out)
+    first = torch.einsum(f"{a},{b}->{kept}", *factors[:2])
+    return torch.einsum(f"{kept},{c}->{out}", first, factors[2])
 
 
 @recipe

@@ -14,9 +14,9 @@ from kerncheck._compat.torch import EagerMode, op_schema, op_with_dispatch_key
 from kerncheck.errors import OutsideDomain, UsageError
 from kerncheck.formats import as_numpy, as_torch
 from kerncheck.numerics.accuracy import Arguments, Definition
-from kerncheck.numerics.traced import casts, operators
+from kerncheck.numerics.traced import casts, complex_numbers, operators
 from kerncheck.numerics.traced.aliases import Aliases
-from kerncheck.numerics.traced.graph import Graph, Node, ancestors, wide
+from kerncheck.numerics.traced.graph import Graph, Node, ancestors, real_type, wide
 from kerncheck.numerics.traced.rules import DISCONTINUOUS, MOVE, UNKNOWN, Kind, Rule
 
 
@@ -105,8 +105,10 @@ class _Recorder(EagerMode):
             if not isinstance(tensor, Tensor):
                 continue
             node: Node | None
-            if steps is not None:
-                node = self._cast(steps[position], tensor, is_written=False)
+            if steps is not None and (step := steps[position]) is not None:
+                node = self._cast(step, tensor, is_written=False)
+            elif steps is not None:
+                node = self._add(name, MOVE, partial(wide, tensor), (), tensor)
             else:
                 which = position if several is result else None
                 node = self._primitive(func, name, args, nodes, kwargs, tensor, which)
@@ -114,7 +116,8 @@ class _Recorder(EagerMode):
         return result
 
     def _add(self, name: str, rule: Rule, function: Any, args: Sequence[Any], like: Tensor) -> Node:
-        self.nodes.append(Node(name, rule, function, args, like.dtype, like.shape))
+        shape = (*like.shape, 2) if like.is_complex() else like.shape
+        self.nodes.append(Node(name, rule, function, args, real_type(like), shape))
         return self.nodes[-1]
 
     def _mutate(self, func: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -141,7 +144,7 @@ class _Recorder(EagerMode):
 
     def _decomposed(
         self, func: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any]
-    ) -> Sequence[Tensor] | None:
+    ) -> Sequence[Tensor | None] | None:
         """The results of a fused operator, worked out from steps that have been recorded."""
         steps = operators.steps_of(func)
         if steps is None or (name != "copy" and not operators.has_floats(args)):
@@ -167,6 +170,11 @@ class _Recorder(EagerMode):
 
     def _cast(self, source: Tensor, target: Tensor, is_written: bool) -> Node:
         node = self.aliases.read(source)
+        if source.dtype != target.dtype and operators.has_complex([source, target]):
+            kind = torch.complex128 if target.is_complex() else target.dtype
+            rule = MOVE if operators.has_floats([target]) else DISCONTINUOUS
+            function = partial(Tensor.to, dtype=kind)
+            return self._on_pairs("cast", rule, function, [source], [node], target)
         casts.require_in_range(source, target.dtype)
         change = casts.cast(node, source.dtype, target.dtype, is_written)
         return self._add("cast", *change, [node], target) if change else node
@@ -181,9 +189,14 @@ class _Recorder(EagerMode):
         result: Tensor,
         position: int | None,
     ) -> Node | None:
-        if name in ("_to_copy", "convert_element_type") and not result.is_complex():
+        if name in ("_to_copy", "convert_element_type"):
             return self._cast(args[0], result, is_written=not self._is_inside_recipe)
         if name == "as_strided":
+            return None
+        if name == "_neg_view":
+            return self._add("neg", MOVE, torch.neg, nodes, result)
+        is_complex = operators.has_complex([result, *args])
+        if func is operators.aten.view.dtype and is_complex:
             return None
         if func is operators.aten.view.dtype:
             source, target = args[0].dtype, result.dtype
@@ -191,25 +204,42 @@ class _Recorder(EagerMode):
             return self._add("bits", DISCONTINUOUS, bits, nodes[:1], result)
         if result.is_floating_point() and (name in operators.FACTORIES or "dtype" in kwargs):
             kwargs = kwargs | {"dtype": torch.float64} if name != "zero" else kwargs
+        if result.is_complex() and "dtype" in kwargs:
+            kwargs = kwargs | {"dtype": torch.complex128}
         if name in operators.FACTORIES:
             is_shape_only = "empty" in name or name == "zero"
             value = wide(torch.zeros_like(result) if is_shape_only else func(*args, **kwargs))
             return self._add(name, MOVE, lambda: value, (), result)
         rule = operators.rule_of(func, name, args, kwargs, result, position)
-        if rule is UNKNOWN:
+        if rule is UNKNOWN and name not in complex_numbers.FFTS:
             return self._add(str(func.overloadpacket), rule, func, nodes, result)
         if name in operators.OVERWRITES and rule is MOVE:
             operators.require_one_writer(name, args)
         if name in ("view", "_unsafe_view", "_reshape_alias"):  # Strides may differ in a later run.
-            return self._add("reshape", rule, Tensor.reshape, [nodes[0], result.shape], result)
+            shape = (*result.shape, 2) if is_complex else result.shape
+            return self._add("reshape", rule, Tensor.reshape, [nodes[0], shape], result)
+        if name in ("view_as_complex", "view_as_real"):
+            return self._add(name, rule, operators.aten.alias, nodes, result)
         function = partial(func, **kwargs) if kwargs else func
-        if rule.kind is Kind.POINTWISE and not all(
-            it.is_floating_point() for it in operators.tensors_among(args)
-        ):
+        if rule.kind is Kind.POINTWISE and any(map(_is_whole, operators.tensors_among(args))):
             function = partial(_on_floats, function)
         if position is not None:
             function = partial(_picking, function, position)
+        if is_complex:
+            return self._on_pairs(name, rule, function, args, nodes, result)
         return self._add(name, rule, function, nodes, result)
+
+    def _on_pairs(
+        self,
+        name: str,
+        rule: Rule,
+        function: Any,
+        args: Sequence[Any],
+        nodes: Sequence[Any],
+        result: Tensor,
+    ) -> Node:
+        step = complex_numbers.step(name, rule, function, args, result)
+        return self._add(f"complex {name}", *step, nodes, result)
 
 
 def _on_cpu(tensor: Tensor) -> Tensor:
@@ -222,7 +252,11 @@ def _for_cpu(kwargs: dict[str, Any]) -> dict[str, Any]:
 
 def _on_floats(function: Callable[..., Tensor], *args: Any) -> Tensor:
     """torch would work on integers in f32."""
-    return function(*operators.each_tensor(Tensor.double, args))
+    return function(*operators.each_tensor(lambda it: it.double() if _is_whole(it) else it, args))
+
+
+def _is_whole(tensor: Tensor) -> bool:
+    return not (tensor.is_floating_point() or tensor.is_complex())
 
 
 def _picking(function: Callable[..., Any], position: int, *args: Any) -> Any:

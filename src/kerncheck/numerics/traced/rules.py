@@ -36,6 +36,8 @@ class Rule:
     """Whether a sum may be made of atomic additions, each of which rounds."""
     is_written: bool = False
     """Whether the reference's own code asks for this rounding, as with `.half()`."""
+    total: Callable[..., Tensor] | None = None
+    """Adds up the sizes of a sum's terms, if its own function would let them cancel."""
 
 
 MOVE, DISCONTINUOUS, CHOICE, UNKNOWN = map(
@@ -113,6 +115,8 @@ def _interpolation(args: Sequence[Any], kwargs: Any, result: Tensor) -> Rule:
 
 def _scatter(args: Sequence[Any], kwargs: dict[str, Any], result: Tensor) -> Rule:
     how = kwargs.get("reduce", args[4] if len(args) > 4 else "amax")
+    if how in ("prod", "multiply"):
+        return Rule(Kind.POINTWISE, 1 + max(args[2].shape, default=1))
     return SCATTERED if how in ("add", "sum") else MOVE if how in ("amax", "amin") else UNKNOWN
 
 

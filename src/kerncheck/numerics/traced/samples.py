@@ -180,7 +180,7 @@ class Sampler:
             return self._amplitudes[node]
 
         def total(change: Callable[[Tensor], Tensor]) -> Tensor:
-            return node.apply(
+            return node.total(
                 lambda it: change(x) if (x := self.exact[it]).is_floating_point() else x
             )
 
