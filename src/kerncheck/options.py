@@ -139,8 +139,8 @@ class Options:
     )
     example: Any = option(
         None,
-        "Real arguments, or a function that returns them. Their shapes, in the layouts nearest to "
-        "their strides, join the plan and set the rank.",
+        "Real arguments, or a function that returns them. They are a case as they are, and set "
+        "the rank.",
         "FILE.py:NAME",
     )
     precision: str | Iterable[str] | None = option(

@@ -7,19 +7,19 @@ from typing import Any
 
 from kerncheck.benchmark.timing import Baseline
 from kerncheck.kernels import KERNELS
-from kerncheck.ops import OPS
+from kerncheck.ops import is_built_in
 from kerncheck.ops.base.op import Op
 
 
 def baselines_of(op: Op) -> list[Baseline]:
-    is_built_in, baselines = OPS.get(op.name) is op, []
-    if is_built_in and op.name in KERNELS:
+    baselines = []
+    if is_built_in(op) and op.name in KERNELS:
         baselines.append(Baseline("kc.kernels", KERNELS[op.name], takes_out=True))
     if find_spec("torch"):
         from kerncheck.benchmark.eager import EAGER
 
         own = op.torch_definition
-        if function := EAGER.get(op.name, own) if is_built_in else own:
+        if function := EAGER.get(op.name, own) if is_built_in(op) else own:
             baselines.append(Baseline("torch", _declining(op, function), needs_torch=True))
     return baselines
 

@@ -43,3 +43,5 @@ FOR_SPIKES = (*((1 << power) + 1 for power in range(8, 17)), 1024, 3000, 8192, 1
 """A last tile with one element, a whole one, or neither."""
 FOR_INDEX_COUNTS = (1, 35, 259, 1031)
 """Along one axis of an index, while the axis that it points into grows too."""
+FOR_STRUCTURES = ((2, 35), (3, 200), (5, 515), (9, 300), (35, 1031))
+"""How many sequences there are, and the size that they refer to."""

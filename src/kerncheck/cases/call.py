@@ -8,10 +8,12 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from kerncheck.cases.case import SHAPE_ONLY, Case
-from kerncheck.cases.layouts import ABSENT, Geometry, geometry, is_contiguous
+from kerncheck.cases.case import AS_GIVEN, SHAPE_ONLY, Case
+from kerncheck.cases.given import Places, places_of
+from kerncheck.cases.layouts import ABSENT, Geometry, geometry, is_contiguous, layout_of
 from kerncheck.cases.normals import normals
-from kerncheck.cases.values import formats_of, last_indices, tensors
+from kerncheck.cases.structured import all_fit
+from kerncheck.cases.values import drawn_arguments, formats_of
 from kerncheck.errors import UsageError
 from kerncheck.formats import FORMATS, Array, placeholder
 from kerncheck.frozen import Frozen
@@ -57,6 +59,8 @@ class Call:
     probe: ProbeDepth | None = field(default=None, kw_only=True)
     """For a shape-only call that is made to see its coverage: how much of it runs."""
     inspection: Inspection | None = field(default=None, kw_only=True)
+    shared: tuple[tuple[str, ...], ...] = field(default=(), kw_only=True)
+    """The groups of operands that are views of one buffer, from whose start their offsets count."""
 
     @property
     def is_shape_only(self) -> bool:
@@ -92,18 +96,19 @@ class Call:
 
 def calls_of(op: Op, case: Case, with_out: bool) -> list[Call]:
     """The case's own call, after any that must come before it."""
-    drawn = last_indices(op, case) if case.values == SHAPE_ONLY else tensors(op, case)
-    operands = {
-        name: _operand(
-            "index" if name in op.indices else "data",
-            fmt,
-            case.shapes[name],
-            case.layouts.get(name),
-            drawn.get(name),
-        )
-        for name, fmt in formats_of(op, case).items()
-    }
-    arguments = op.complete(Call(operands, case.attrs, None).arguments)
+    drawn, operands = drawn_arguments(op, case), {}
+    places = Places({}, ())
+    if case.values == AS_GIVEN:
+        places = places_of({n: drawn[n] for n in case.shapes if n not in op.module_state})
+    for name, fmt in formats_of(op, case).items():
+        role: Role = "index" if name in op.indices or name in op.structures else "data"
+        values = drawn.pop(name, None)
+        shape = case.shapes[name] if values is None else values.shape
+        if name in places.geometries:
+            operands[name] = Operand(role, fmt, shape, places.geometries[name], values.copy())
+        else:
+            operands[name] = _operand(role, fmt, shape, case.layouts.get(name), values)
+    arguments = op.complete(Call(operands, drawn, None).arguments)
     attrs = {name: value for name, value in arguments.items() if name not in operands}
     layout = case.layouts.get("out", "contiguous")
     for name, shape, result in op.results(arguments) if with_out and layout != ABSENT else ():
@@ -122,6 +127,7 @@ def calls_of(op: Op, case: Case, with_out: bool) -> list[Call]:
         case.config,
         multiprocessors=case.multiprocessors,
         is_sampled=case.is_sampled,
+        shared=places.shared,
     )
     return [*earlier, call]
 
@@ -145,7 +151,24 @@ def is_valid(op: Op, case: Case) -> bool:
     """Whether the operator takes such arguments. No index can point into an empty axis."""
     multiples = case.form.multiples.items()
     return (
-        all(case.sizes[dim] % step == 0 for dim, step in multiples) and _counted(op, case).is_valid
+        all(case.sizes[dim] % step == 0 for dim, step in multiples)
+        and _counted(op, case).is_valid
+        and (case.values != AS_GIVEN or _is_the_example(op, case))
+    )
+
+
+def _is_the_example(op: Op, case: Case) -> bool:
+    """Any change of its shapes, formats or layouts makes it another call."""
+    if case.before:
+        return False
+    if op.make:
+        return not case.layouts
+    formats, shapes = formats_of(op, case), case.shapes
+    return all(
+        isinstance(given := op.example.get(name), np.ndarray)
+        and (given.shape, given.dtype) == (shapes[name], FORMATS[formats[name]].dtype)
+        and (name in op.module_state or layout_of(given) == case.layouts.get(name, "contiguous"))
+        for name in shapes
     )
 
 
@@ -235,6 +258,7 @@ def _count(op: Op, form: Form, sizes: Frozen[int], fmt: str) -> _Counts:
             result = math.prod(result_shape(op, case))
         indices = [(it, shapes[name]) for name, it in op.indices.items() if name in shapes]
         is_valid = all(0 in shape or it.bound(shapes, attrs) for it, shape in indices)
+        is_valid = is_valid and all_fit(op, case)
     except UsageError:
         is_valid = False
     terms = op.accuracy.term_count(shapes) if len(op.accuracy.factors) > 1 else 0

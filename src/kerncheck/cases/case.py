@@ -11,6 +11,9 @@ from kerncheck.ops.base.roles import GRAD_OUTPUT
 SHAPE_ONLY = "blank"
 """In place of a pattern of values: the tensors are huge, and are neither filled nor judged. Reports
 store it under this name."""
+EXAMPLE = "values from the example"
+AS_GIVEN = "the example's own values and strides"
+"""In place of a pattern of values: the user's call as it is."""
 
 
 @dataclass(frozen=True)

@@ -2,16 +2,17 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
 from kerncheck.cases.call import is_valid, result_shape
-from kerncheck.cases.case import Case
-from kerncheck.cases.layouts import layout_like
+from kerncheck.cases.case import AS_GIVEN, Case
+from kerncheck.cases.layouts import layout_of
 from kerncheck.errors import UsageError, require_known, unknown
 from kerncheck.formats import format_of
 from kerncheck.frozen import Frozen
-from kerncheck.ops.base.form import Attribute, Form, parse_axes
+from kerncheck.ops.base.form import Attribute, Form, Shape, Sizes, parse_axes
 from kerncheck.ops.base.op import FORMAT_ATTRIBUTES, Op
 
 
@@ -57,12 +58,17 @@ def plain_attrs(op: Op, attrs: Mapping[str, Any]) -> dict[str, Attribute]:
             value = format_of(value).name
         elif op.compound and name == op.compound.name:
             value = op.compound.split({name: value})[name]
-        elif isinstance(value, tuple | list) and all(isinstance(it, int) for it in value):
-            value = tuple(value)
-        elif not isinstance(value, int | float | str | None):
-            raise UsageError(f"attribute {name} is {value!r}; expected a number or a word")
-        plain[name] = value
+        plain[name] = hashable(name, value)
     return plain
+
+
+def hashable(name: str, value: Any) -> Attribute:
+    if isinstance(value, tuple | list):
+        return tuple(hashable(name, it) for it in value)
+    if not isinstance(value, int | float | str | None):
+        expected = "expected a number, a word, or a list of those"
+        raise UsageError(f"attribute {name} is {value!r:.60}; {expected}")
+    return value
 
 
 def with_attrs(op: Op, attrs: Mapping[str, Attribute], formats: Sequence[str]) -> list[Form]:
@@ -78,40 +84,54 @@ def with_attrs(op: Op, attrs: Mapping[str, Attribute], formats: Sequence[str]) -
     return kept
 
 
-def case_like(
-    op: Op,
-    forms: Sequence[Form],
-    example: Sequence[Any] | Mapping[str, Any],
-    fixed: Mapping[str, Attribute],
-) -> Case:
-    """The case with the shapes, formats, attributes and layouts of a user's example call."""
+def with_example(
+    op: Op, example: Sequence[Any] | Mapping[str, Any], fixed: Mapping[str, Attribute]
+) -> Op:
     if isinstance(example, Mapping):
         arguments = op.bind((), {**fixed, **example})
     else:
         arguments = op.bind(example if isinstance(example, tuple | list) else [example], {})
     (op.forward or op).check(arguments)
-    given = {name: it for name, it in arguments.items() if op.is_operand(name) and it is not None}
-    shapes = {name: tensor.shape for name, tensor in given.items()}
-    defaults = op.compound.split(op.defaults) if op.compound else op.defaults
-    attrs = {
-        name: value
-        for name, value in arguments.items()
-        if not op.is_operand(name) and (name, value) not in defaults.items()
-    }
-    # A rank that the operator does not list gets a form of its own, with the sizes written in.
-    literal = Form({name: " ".join(map(str, shape)) for name, shape in shapes.items()})
-    form = next(form for form in (*forms, literal) if form.match(shapes) is not None)
-    axes = {name: " ".join(axes) for name, axes in form.axes.items()}
-    plain = Form(axes, **plain_attrs(op, {**attrs, **fixed}))
+    return replace(op, example={name: it for name, it in arguments.items() if it is not None})
+
+
+def example_case(op: Op, forms: Sequence[Form], fixed: Mapping[str, Attribute]) -> Case:
+    """The case with the shapes, formats, attributes and layouts of the operator's example.
+
+    It has the example's values too, unless its tensors are not in formats that a case would have.
+    """
+    given = {name: it for name, it in op.example.items() if op.is_operand(name)}
+    form, sizes = _form_like(op, forms, {name: it.shape for name, it in given.items()}, fixed)
     index_format = next((format_of(given[name]).name for name in op.indices), "i64")
     own = [format_of(it).name for name, it in given.items() if name not in op.indices]
     own = [it for it in own if it in op.formats or not op.is_opaque][:1]
+    layouts = {name: layout_of(it) for name, it in given.items() if name not in op.module_state}
     cases = (
-        Case(plain, Frozen(form.match(shapes)), it, index_format) for it in (*own, *op.formats)
+        Case(form, Frozen(sizes), fmt, index_format, values=values).laid_out(layouts)
+        for values in (AS_GIVEN, "normal")
+        for fmt in (*own, *op.formats)
     )
-    layouts = {
-        name: layout_like(tensor.shape, [stride // tensor.itemsize for stride in tensor.strides])
-        for name, tensor in given.items()
-        if name not in op.module_state
+    return next(case for case in cases if is_valid(op, case))
+
+
+def _form_like(
+    op: Op, forms: Sequence[Form], shapes: Mapping[str, Shape], fixed: Mapping[str, Attribute]
+) -> tuple[Form, Mapping[str, int]]:
+    defaults = op.compound.split(op.defaults) if op.compound else op.defaults
+    values = {name: op.example.get(name) for name in op.signature.parameters}
+    attrs = {
+        n: it
+        for n, it in values.items()
+        if not op.is_operand(n) and (n, it) not in defaults.items()
     }
-    return next(case for case in cases if is_valid(op, case)).laid_out(layouts)
+    # A rank that the operator does not list gets a form of its own, with the sizes written in.
+    literal = Form({name: " ".join(map(str, shape)) for name, shape in shapes.items()})
+    matches = ((form, form.match(shapes, attrs)) for form in (*forms, literal))
+    form, sizes = next((form, sizes) for form, sizes in matches if sizes is not None)
+    plain: dict[str, Attribute | Sizes] = {**plain_attrs(op, {**attrs, **fixed})}
+    if op.is_opaque:  # Its other attributes are drawn with the values.
+        plain = {n: it for n, it in plain.items() if n in form.attrs or n in op.defaults}
+    sized = {name: it for name, it in form.attrs.items() if isinstance(it, Sizes)}
+    plain |= {name: it for name, it in sized.items() if it.at(sizes) == plain.get(name)}
+    axes = {name: " ".join(axes) for name, axes in form.axes.items()}
+    return Form(axes, form.hidden, **plain), sizes

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from kerncheck.formats import Array
 from kerncheck.ops.base.form import Shape
 
 
@@ -78,6 +79,10 @@ def geometry(layout: str, shape: Shape) -> Geometry:
 def applies(layout: str, operand: str, rank: int) -> bool:
     """Whether an operand can have the layout. An expanded output would overlap itself."""
     return rank >= _LAYOUTS[layout][0] and not (operand == "out" and "expanded" in layout)
+
+
+def layout_of(array: Array) -> str:
+    return layout_like(array.shape, [stride // array.itemsize for stride in array.strides])
 
 
 def layout_like(shape: Shape, strides: Sequence[int]) -> str:

@@ -1,9 +1,11 @@
 """Poisoned, guarded memory for the tensors that a kernel is given or allocates."""
 
+import copy
 import ctypes
 import math
 import mmap
 import weakref
+from collections.abc import Sequence
 from functools import cache, cached_property
 from typing import Literal
 
@@ -79,6 +81,15 @@ def _address(array: Array) -> int:
     return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
 
 
+def _span(shape: Shape, place: Geometry) -> tuple[int, int]:
+    """The offset of the lowest element, and the one just past the highest."""
+    if 0 in shape:
+        return place.offset, place.offset
+    reaches = [(size - 1) * stride for size, stride in zip(shape, place.strides, strict=True)]
+    first = place.offset + sum(reach for reach in reaches if reach < 0)
+    return first, first + sum(map(abs, reaches)) + 1
+
+
 class Arena:
     """One tensor's memory. Its gaps, and a guard on each side, hold the bit pattern `filler`.
 
@@ -87,12 +98,7 @@ class Arena:
 
     def __init__(self, fmt: Format, shape: Shape, place: Geometry, filler: int | None) -> None:
         self.shape, self.place, self.filler = shape, place, filler
-        reaches = [(size - 1) * stride for size, stride in zip(shape, place.strides, strict=True)]
-        self.first = place.offset + sum(reach for reach in reaches if reach < 0)
-        self.stop = place.offset + sum(reach for reach in reaches if reach > 0) + 1
-        if 0 in shape:
-            self.first = self.stop = place.offset
-
+        self.first, self.stop = _span(shape, place)
         width = fmt.dtype.itemsize
         self.is_sparse = filler is None or self.stop > 64 * math.prod(shape) + (1 << 17)
         if self.is_sparse:
@@ -105,8 +111,21 @@ class Arena:
         # Through a memoryview, so that `array.base` starts where an allocator's block would.
         self.storage = np.frombuffer(self.cells[self.guard :].data, fmt.dtype)
         self.array = self._elements(self.storage)
+        self._views: list[Arena] = []
         if filler is not None:
             (bits(self.array) if self.is_sparse else self.cells).fill(filler)
+
+    @classmethod
+    def sharing(cls, views: Sequence[tuple[Format, Shape, Geometry]], filler: int) -> list["Arena"]:
+        """Tensors in one buffer. Each has the extent of the whole."""
+        stop = max(_span(shape, place)[1] for _, shape, place in views)
+        whole = cls(views[0][0], (stop,), Geometry((1,)), filler)
+        arenas = [copy.copy(whole) for _ in views]
+        for arena, (fmt, shape, place) in zip(arenas, views, strict=True):
+            arena.shape, arena.place, arena._views = shape, place, arenas
+            arena.storage = whole.storage.view(fmt.dtype)
+            arena.array = arena._elements(arena.storage)
+        return arenas
 
     @cached_property
     def extent(self) -> tuple[int, int]:
@@ -130,7 +149,8 @@ class Arena:
         if self.is_sparse or self._is_packed_and_intact():
             return None
         touched = self.cells != self.filler
-        self._elements(touched[self.guard :])[...] = False
+        for view in self._views or [self]:
+            view._elements(touched[self.guard :])[...] = False
         if not touched.any():
             return None
         places = np.flatnonzero(touched) - self.guard

@@ -4,14 +4,16 @@ import itertools
 import math
 import random
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from kerncheck.cases import axis_sizes
 from kerncheck.cases.call import calls_of, work
 from kerncheck.cases.case import Case
+from kerncheck.cases.dims import Dim
 from kerncheck.cases.layouts import ABSENT, LAYOUTS, applies
 from kerncheck.cases.space import SearchSpace
+from kerncheck.cases.structured import own_dims
 from kerncheck.cases.values import patterns
 from kerncheck.numerics.accuracy import PROBES
 from kerncheck.ops.base.edge_values import SPIKES, UNREAD
@@ -56,6 +58,8 @@ class Supported:
     """The layouts that it accepts, other than contiguous."""
     out: bool = False
     out_is_optional: bool = False
+    limits: Mapping[str, Dim] = field(default_factory=dict)
+    """The sizes that it seems to take, for each dimension of which it declines most."""
 
     @property
     def leading(self) -> list[Case]:
@@ -80,6 +84,7 @@ def plan(space: SearchSpace, supported: Supported) -> list[Case]:
         *planner.fused_layouts(),
         *planner.spikes(),
         *planner.indexed(),
+        *planner.structures(),
     ]
     distinct = {replace(case, seed=0): case for case in (*others, *tiled) if space.admits(case)}
     urgent = set(tiled)
@@ -295,6 +300,17 @@ class _Planner:
                     case = self.stretch(base, dim, size, values=values)
                     yield with_room_for_indices(case, self.space, 4 * MODEST_WORK)
 
+    def structures(self) -> Iterator[Case]:
+        """A few sequences or pages that span several tiles, in each of their patterns."""
+        for name, structure in self.op.structures.items():
+            counts = [dim for dim in own_dims(self.main, name) if dim not in structure.axis.dims]
+            for values, (count, size), dim in itertools.product(
+                ("normal", *structure.PATTERNS), axis_sizes.FOR_STRUCTURES, structure.axis.dims
+            ):
+                sizes = dict.fromkeys(counts, count)
+                sizes[dim] = structure.axis.solved(dim, size, {**self.main.sizes, **sizes})
+                yield self.vary(self.main, sizes, values=values)
+
     def vary(self, base: Case, sizes: Mapping[str, int] | None = None, **fixed: Any) -> Case:
         """`base` at other sizes, with whatever is not fixed drawn at random."""
         drawn: dict[str, Any] = {
@@ -303,12 +319,19 @@ class _Planner:
             "config": self.rng.randrange(len(self.supported.tiles)),
             "seed": self.rng.getrandbits(31),
         }
-        return self.space.fit(replace(base.resized(sizes or {}), **{**drawn, **fixed}))
+        return self.space.fit(replace(self.resized(base, sizes or {}), **{**drawn, **fixed}))
+
+    def resized(self, base: Case, sizes: Mapping[str, int]) -> Case:
+        """At the nearest sizes that the kernel takes, since a declined case shows nothing."""
+        limits = self.supported.limits
+        return base.resized(
+            {d: limits[d].nearest(n) if d in limits else n for d, n in sizes.items()}
+        )
 
     def stretch(self, base: Case, dim: str, size: int, **fixed: Any) -> Case:
-        """One axis at `size`. The longer it is, the shorter the others."""
+        """One axis at just `size`. The longer it is, the shorter the others."""
         thin = {d: 2 for d, n in base.sizes.items() if size > axis_sizes.LONG and is_free(n)}
-        return self.vary(base, {**thin, dim: size}, **fixed)
+        return self.vary(base.resized({**thin, dim: size}), **fixed)
 
     def modest(self, base: Case, sizes: Sequence[int], **fixed: Any) -> Case:
         """A case with each axis at one of `sizes`, or as near to that as its cost allows."""
@@ -316,7 +339,7 @@ class _Planner:
         for dim in self.rng.sample(list(base.sizes), len(base.sizes)):
             size, step = self.rng.choice(sizes), base.sizes[dim]
             size = size if is_free(step) else -(-size // step) * step
-            grown = self.space.fit(case.resized({dim: size}))
+            grown = self.space.fit(self.resized(case, {dim: size}))
             case = grown if work(self.op, grown) <= MODEST_WORK else case
         return case
 
@@ -326,7 +349,7 @@ class _Planner:
         for dim in inner_dims(base):
             if (
                 len(sizes) < 2
-                or work(self.op, base.resized({**sizes, dim: size})) < 4 * MODEST_WORK
+                or work(self.op, self.resized(base, {**sizes, dim: size})) < 4 * MODEST_WORK
             ):
                 sizes[dim] = size
         return sizes

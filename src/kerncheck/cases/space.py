@@ -6,10 +6,19 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from kerncheck.cases.call import is_valid
-from kerncheck.cases.case import SHAPE_ONLY, Case
+from kerncheck.cases.case import AS_GIVEN, SHAPE_ONLY, Case
 from kerncheck.cases.dims import Dim
-from kerncheck.cases.forms import case_like, plain_attrs, refusal, takes, with_attrs, with_shapes
+from kerncheck.cases.forms import (
+    example_case,
+    plain_attrs,
+    refusal,
+    takes,
+    with_attrs,
+    with_example,
+    with_shapes,
+)
 from kerncheck.cases.layouts import LAYOUTS
+from kerncheck.cases.structured import fitted
 from kerncheck.cases.values import formats_of, patterns
 from kerncheck.errors import UsageError, require_known
 from kerncheck.formats import FORMATS, format_of
@@ -64,11 +73,14 @@ class SearchSpace:
         given = {"dtypes": dtypes, "ranks": ranks, "layouts": layouts}
         attrs = plain_attrs(op, attrs or {})
         forms = with_shapes(op, with_attrs(op, attrs, _formats(op, dtypes, None)), inputs or {})
-        sample = None if example is None else case_like(op, forms, example, attrs)
+        op = op if example is None else with_example(op, example, attrs)
+        sample = example_case(op, forms, attrs) if example is not None else None
         if sample:
             forms = tuple(dict.fromkeys([sample.form, *forms]))
             ranks = sample.form.rank if ranks is None else ranks
         formats = _formats(op, dtypes, sample)
+        if sample and dtypes is not None and sample.format not in formats:
+            sample = replace(sample, format=formats[0], values="normal")
         return cls(
             op,
             _with_ranks(forms, ranks),
@@ -76,7 +88,7 @@ class SearchSpace:
             _layouts(layouts),
             _dims(forms, {**op.limits, **(dims or {})}),
             attrs,
-            replace(sample, format=formats[0]) if sample and dtypes is not None else sample,
+            sample,
             frozenset(name for name, value in given.items() if value is not None),
             seed,
             _effort(effort),
@@ -120,6 +132,7 @@ class SearchSpace:
         """The nearest case whose sizes are within the limits, in a format that its form takes."""
         sizes = {dim: self.dim(dim, case.form).nearest(n) for dim, n in case.sizes.items()}
         case = case if sizes == case.sizes else case.resized(sizes)
+        case = fitted(self.op, case, lambda dim, size: self.dim(dim, case.form).nearest(size))
         formats = (it for it in (case.format, *self.formats) if takes(self.op, case.form, it))
         fmt = next(formats, case.format)
         return case if fmt == case.format else replace(case, format=fmt)
@@ -127,7 +140,7 @@ class SearchSpace:
     def admits(self, case: Case) -> bool:
         return (
             all(self.dim(dim).admits(size) for dim, size in case.sizes.items())
-            and case.values in (SHAPE_ONLY, *patterns(self.op, case))
+            and case.values in (SHAPE_ONLY, AS_GIVEN, *patterns(self.op, case))
             and all(map(self.varies, case.layouts, case.layouts.values()))
             and is_valid(self.op, case)
             and (case.format not in self.ambiguous_formats or self._names_its_format(case))

@@ -1,25 +1,33 @@
 """The values that fill a case's tensors."""
 
 import math
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import Any
 
 import numpy as np
 
-from kerncheck.cases.case import SHAPE_ONLY, Case
+from kerncheck.cases.case import AS_GIVEN, SHAPE_ONLY, Case
 from kerncheck.cases.normals import normals
+from kerncheck.errors import OutsideDomain
 from kerncheck.formats import FORMATS, Array, Format, widen
 from kerncheck.numerics.accuracy import PROBES, Arguments
 from kerncheck.ops.base.edge_values import UNREAD, exact_probe
+from kerncheck.ops.base.form import Form
 from kerncheck.ops.base.op import Op, stored
-from kerncheck.ops.base.roles import Draw
+from kerncheck.ops.base.roles import Draw, Made
+from kerncheck.ops.base.structure import Structure
 
 ORDINARY = ("normal", "positive", "distinct-indices", SHAPE_ONLY, *PROBES)
 """Patterns that only make a failure easier to see. Any other may be its cause."""
 
 MOST_BLANK_INDICES = 1 << 16
 """In a shape-only case, a larger tensor of indices holds zeros."""
+MOST_DESCRIBED, MOST_MADE_BLANK = 1 << 24, 1 << 20
+"""The most elements that are drawn only to describe a case, and for a shape-only one."""
 
 INDEX_PATTERNS = ("distinct-indices", "equal-indices", "consecutive-indices", "sorted-indices")
 WORDING = {
@@ -49,16 +57,21 @@ def patterns(op: Op, case: Case) -> list[str]:
     ]
     if UNREAD in found and any("expanded" in it for it in case.layouts.values()):
         found.remove(UNREAD)  # Repeating one row would move NaN to where it is read.
-    if op.indices:
+    if op.indices.keys() - op.structures.keys():
         found += INDEX_PATTERNS
-    return found
+    found += structure_patterns(op)
+    return list(dict.fromkeys(found))
+
+
+def structure_patterns(op: Op) -> list[str]:
+    return [pattern for it in op.structures.values() for pattern in it.PATTERNS]
 
 
 def formats_of(op: Op, case: Case) -> dict[str, str]:
     """The format of each operand."""
     attrs = {**op.defaults, **case.attrs}
     return {
-        name: case.index_format
+        name: op.indices[name].format or case.index_format
         if name in op.indices
         else op.operand_format(name, case.format, attrs)
         if op.operand_format
@@ -67,31 +80,86 @@ def formats_of(op: Op, case: Case) -> dict[str, str]:
     }
 
 
-def tensors(op: Op, case: Case) -> dict[str, Array]:
+def drawn_arguments(op: Op, case: Case) -> dict[str, Any]:
+    """The attributes, and the operands' values. Of a shape-only case, only some have values."""
+    if case.values == AS_GIVEN and not op.make:
+        return {**op.example, **case.attrs}
+    is_blank, given = case.values == SHAPE_ONLY, dict[str, Any]()
+    if op.make:
+        if is_blank and _elements(case) > MOST_MADE_BLANK:
+            raise OutsideDomain("it is too large to make only for a look at its launches")
+        made = op.make(case.sizes, case.format, case.seed)
+        case, is_edge = _with_shapes(case, made), case.values not in ("normal", AS_GIVEN)
+        given = {n: it for n, it in made.arguments.items() if not (is_edge and n in made.plain)}
     formats, attrs = formats_of(op, case), {**op.defaults, **case.attrs}
     attrs = op.compound.split(attrs) if op.compound else attrs
     rng = cache(lambda: np.random.default_rng(case.seed))
 
+    def draw() -> Draw:
+        known = case.sizes, case.seed, given
+        return Draw(case.values, rng(), case.shapes, formats, attrs, usual, *known)
+
     def usual(name: str) -> Array:
+        if name in op.structures:
+            return _structured(op.structures[name], draw(), name)
         source = _Source(op, case, name, FORMATS[formats[name]], rng)
         return source.indices(attrs) if name in op.indices else source.data()
 
-    draw = op.values and Draw(case.values, rng(), case.shapes, formats, attrs, usual)
-    own = op.values(draw) if op.values and draw else {}
-    return {
-        name: _in_format(own[name], FORMATS[fmt]) if name in own else usual(name)
-        for name, fmt in formats.items()
-    }
+    own = op.values(draw()) if op.values and (op.is_opaque or not is_blank) else {}
+    own = {n: _in_format(it, FORMATS[formats[n]]) if n in formats else it for n, it in own.items()}
+    if is_blank:
+        own |= {
+            n: it for n, it in given.items() if n in formats and not FORMATS[formats[n]].is_float
+        }
+        return {**case.attrs, **_blank_integers(op, case, own), **own}
+    return {**case.attrs, **own} | {n: own[n] if n in own else usual(n) for n in formats}
 
 
-def last_indices(op: Op, case: Case) -> dict[str, Array]:
+def tensors(op: Op, case: Case) -> dict[str, Array]:
+    return {name: it for name, it in drawn_arguments(op, case).items() if name in case.form.axes}
+
+
+def as_made(op: Op, case: Case) -> Case:
+    """With the shapes and attributes that the user's function gives, in place of estimates."""
+    if op.make and is_describable(case):
+        with suppress(OutsideDomain):
+            return _with_shapes(case, op.make(case.sizes, case.format, case.seed))
+    return case
+
+
+def is_describable(case: Case) -> bool:
+    return _elements(case) <= MOST_DESCRIBED
+
+
+def _elements(case: Case) -> int:
+    return sum(map(math.prod, case.shapes.values()))
+
+
+def _with_shapes(case: Case, made: Made) -> Case:
+    shapes = case.shapes | {n: it.shape for n, it in made.arguments.items() if n in case.shapes}
+    attrs = {name: it for name, it in made.arguments.items() if name not in shapes}
+    axes = {name: " ".join(map(str, shape)) for name, shape in shapes.items()}
+    return replace(case, form=Form(axes, case.form.dims, **{**case.attrs, **attrs}))
+
+
+def _structured(structure: Structure, draw: Draw, name: str) -> Array:
+    shape, dtype = draw.shapes[name], FORMATS[draw.formats[name]].dtype
+    if not math.prod(shape):
+        return np.zeros(shape, dtype)
+    # With a generator of its own, it stays the same when other operands are shrunk.
+    own = replace(draw, rng=np.random.default_rng([draw.seed, zlib.crc32(name.encode())]))
+    return structure.draw(own, name).reshape(shape).astype(dtype)
+
+
+def _blank_integers(op: Op, case: Case, known: Collection[str]) -> dict[str, Array]:
     """For a shape-only case: indices that end at the last entry, whose offset is the largest.
 
     A reference's other integers are drawn too, as a length of zero would skip those accesses.
     """
     attrs, drawn = {**op.defaults, **case.attrs}, {}
     for name, fmt in formats_of(op, case).items():
-        if FORMATS[fmt].is_float or not 0 < math.prod(case.shapes[name]) <= MOST_BLANK_INDICES:
+        is_small = 0 < math.prod(case.shapes[name]) <= MOST_BLANK_INDICES
+        if name in known or FORMATS[fmt].is_float or not is_small:
             continue
         if role := op.indices.get(name):
             index = drawn[name] = np.empty(case.shapes[name], FORMATS[fmt].dtype)

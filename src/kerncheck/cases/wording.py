@@ -4,9 +4,12 @@ from collections.abc import Iterable, Mapping
 
 from kerncheck.cases.case import SHAPE_ONLY, Case
 from kerncheck.cases.layouts import ABSENT
-from kerncheck.cases.values import WORDING, formats_of
+from kerncheck.cases.values import WORDING, as_made, drawn_arguments, formats_of, is_describable
+from kerncheck.errors import OutsideDomain
 from kerncheck.ops.base.op import Op
 from kerncheck.ops.base.roles import GRAD_OUTPUT, parameter_of
+
+MOST_SHOWN = 6
 
 
 def either(words: Iterable[str], conjunction: str = "or") -> str:
@@ -45,8 +48,25 @@ def difference(
     return ", ".join(changes) or f"config {other.config}"
 
 
+def _short_values(op: Op, case: Case) -> dict[str, str]:
+    """Offsets and lengths say more than their shapes do."""
+    if not (op.structures or op.make) or case.values == SHAPE_ONLY or not is_describable(case):
+        return {}
+    try:
+        drawn = drawn_arguments(op, case)
+    except OutsideDomain:
+        return {}
+    attrs = {n: f"={it!r}" for n, it in drawn.items() if n not in (*case.shapes, *case.attrs)}
+    return ({} if op.make else attrs) | {
+        name: f" = {drawn[name].tolist()}"
+        for name in case.shapes
+        if drawn[name].dtype.kind == "i" and 0 < drawn[name].size <= MOST_SHOWN
+    }
+
+
 def _parts(op: Op, case: Case, settings: Mapping[str, object]) -> dict[str, str]:
-    parts, formats = {}, formats_of(op, case)
+    case, formats, shown = as_made(op, case), formats_of(op, case), _short_values(op, case)
+    parts = {f"size of {it}": f"{it}={n}" for it, n in case.sizes.items() if op.make}
     for parameter in op.signature.parameters:
         if parameter in case.attrs:
             parts[parameter] = f"{parameter}={case.attrs[parameter]!r}"
@@ -55,6 +75,8 @@ def _parts(op: Op, case: Case, settings: Mapping[str, object]) -> dict[str, str]
         for name in (name for name in case.shapes if parameter_of(name) == parameter):
             layout = f" {case.layouts[name]}" if name in case.layouts else ""
             parts[name] = f"{name} {formats[name]}{list(case.shapes[name])}{layout}"
+        if parameter in shown:
+            parts[parameter] = f"{parts.get(parameter, parameter)}{shown[parameter]}"
     if layout := case.layouts.get("out", ""):
         parts["out"] = "no out" if layout == ABSENT else f"out {layout}"
     if layout := case.layouts.get(GRAD_OUTPUT, ""):

@@ -32,7 +32,7 @@ def replay(
 
     saved, changes = Bundle.load(bundle), {"kernel": kernel, "op": op, "reference": reference}
     fixed = {name: saved.calls[-1].attrs[name] for name in saved.subject.fixed_attrs}
-    check = resolve(spec_of(saved.subject, bundle, changes | values), fixed)
+    check = resolve(spec_of(saved, bundle, changes | values), fixed)
     with check.open() as runner:
         verdict, lines = replayed(check.space.op, replay(saved, check.space.op, runner))
     terminal.show(lines)

@@ -18,11 +18,12 @@ from kerncheck.diagnosis.form_conditions import (
     form_conditions,
 )
 from kerncheck.diagnosis.shrink import SMALL_SIZES
-from kerncheck.engine.case_run import IndexFact
 from kerncheck.engine.results import Result
 from kerncheck.formats import FORMATS
 from kerncheck.frozen import Frozen
 from kerncheck.ops.base.op import Op
+from kerncheck.ops.base.structure import Fact
+from kerncheck.reference.structures.counts import EQUAL
 
 Passing = Callable[[Case], Result | None]
 """Runs a case, and gives its result if that lacks the failure being explained."""
@@ -40,9 +41,10 @@ ROUND_SIZE = 128
 """Chance would hardly make rare values first turn up at a power of two this large."""
 ROOM_FOR_TILES = 1 << 19
 """The elements to which a small case may grow when its sizes are rounded up to whole tiles."""
-PATTERNS_WITHOUT: dict[IndexFact, str] = {
-    "repeated": "distinct-indices",
-    "unsorted": "sorted-indices",
+PATTERNS_WITHOUT: dict[Fact, tuple[str, ...]] = {
+    "repeated": ("distinct-indices", "consecutive-indices"),
+    "unsorted": ("sorted-indices", "consecutive-indices"),
+    "empty": (EQUAL,),
 }
 
 
@@ -244,8 +246,9 @@ def _indices(failure: Result, supported: Supported, passing: Passing) -> Iterato
             yield c.IndexFormatIs(case.index_format, contrast=contrast)
     # Distinct indices need an axis as long as the index, and that alone must not make it pass.
     roomy = c.levelled(case) if max(case.sizes.values(), default=1) <= WIDEST_VECTOR else case
-    for fact, values in PATTERNS_WITHOUT.items():
+    for fact, patterns in PATTERNS_WITHOUT.items():
         if fact not in failure.index_facts:
             continue
         if not ((control := passing(roomy)) and fact in control.index_facts):
-            yield c.IndicesAre(fact, contrast=passing(replace(roomy, values=values)))
+            contrasts = (passing(replace(roomy, values=it)) for it in patterns)
+            yield c.IndicesAre(fact, contrast=next(filter(None, contrasts), None))

@@ -10,10 +10,10 @@ from kerncheck.cases.call import result_size
 from kerncheck.cases.case import Case
 from kerncheck.cases.dims import is_pow2, next_pow2
 from kerncheck.cases.values import INDEX_PATTERNS
-from kerncheck.engine.case_run import IndexFact
 from kerncheck.engine.results import Result
 from kerncheck.frozen import Frozen
 from kerncheck.ops.base.op import Op
+from kerncheck.ops.base.structure import Fact
 
 Subject = Literal[
     "state", "layout", "tuning", "values", "size", "format", "config", "form", "index"
@@ -179,7 +179,7 @@ class IndexFormatIs(Condition):
 
 @dataclass(frozen=True)
 class IndicesAre(Condition):
-    fact: IndexFact
+    fact: Fact
     subject = "index"
 
     def holds(self, result: Result) -> bool:

@@ -4,12 +4,14 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from kerncheck.cases.case import Case
+from kerncheck.cases.case import AS_GIVEN, EXAMPLE, Case
 from kerncheck.cases.dims import next_pow2
 from kerncheck.cases.layouts import LAYOUTS, applies
 from kerncheck.cases.plan import Supported
 from kerncheck.cases.space import SearchSpace
+from kerncheck.cases.structured import shrunk
 from kerncheck.ops.base.form import Form
+from kerncheck.ops.base.op import Op
 
 SMALL_SIZES = sorted(
     {*range(1, 10)}
@@ -30,7 +32,9 @@ def shrink(case: Case, space: SearchSpace, supported: Supported, reproduce: Repr
 
     while True:
         start = case
-        while simpler := next(filter(None, map(attempt, _simpler(case, supported))), None):
+        while simpler := next(
+            filter(None, map(attempt, _simpler(space.op, case, supported))), None
+        ):
             case = simpler
         case = _shorten_earlier_call(shortened(case, space, reproduce), attempt)
         if case == start:
@@ -52,7 +56,7 @@ def just_below(case: Case) -> Iterator[Case]:
         yield from (case.resized({dim: it}) for it in sorted(sizes) if 16 < it < size)
 
 
-def _simpler(case: Case, supported: Supported) -> Iterator[Case]:
+def _simpler(op: Op, case: Case, supported: Supported) -> Iterator[Case]:
     """Cases that are each strictly simpler in one way."""
     if case.is_sampled:
         yield replace(case, is_sampled=False)
@@ -61,6 +65,9 @@ def _simpler(case: Case, supported: Supported) -> Iterator[Case]:
     yield from (case.laid_out({name: "contiguous"}) for name in case.layouts)
     if case.values != "normal":
         yield replace(case, values="normal")
+    if case.values == AS_GIVEN:
+        yield replace(case, values=EXAMPLE)
+    yield from shrunk(op, case)
     if case.config != 0:
         yield replace(case, config=0)
     if supported.bases and not case.before:

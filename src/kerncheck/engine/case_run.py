@@ -8,6 +8,7 @@ from typing import Final, Literal, NamedTuple
 import numpy as np
 
 from kerncheck.cases.call import SAMPLE_WORK, Call
+from kerncheck.cases.cuts import case_of
 from kerncheck.cases.memory import holds
 from kerncheck.engine.sampling.sample import TOO_LARGE_TO_JUDGE, judge_sample
 from kerncheck.engine.sampling.whole import Whole
@@ -17,6 +18,7 @@ from kerncheck.numerics.accuracy import AccuracyResult, Probe
 from kerncheck.numerics.precision import Precision
 from kerncheck.ops.base.assessment import STAGED, VACUOUS, assess, explain, misfit, typed
 from kerncheck.ops.base.op import Op
+from kerncheck.ops.base.structure import Fact
 from kerncheck.runners.trace import Observation
 from kerncheck.tracing.trace import WRAP_LIMIT, Fault, Kind, Settings, Trace
 
@@ -36,8 +38,6 @@ class Thrown(NamedTuple):
 
 Symptom = Kind | Literal["output"] | Thrown
 """Failures with different symptoms are explained separately."""
-
-IndexFact = Literal["repeated", "unsorted"]
 
 POISONED = {
     "unwritten": "is never written (it holds uninitialised memory)",
@@ -98,8 +98,12 @@ class CaseRun:
             return bool(np.abs(got - expected).max() < np.abs(expected).max() * SLIGHT)
 
     @property
-    def index_facts(self) -> frozenset[IndexFact]:
-        facts: set[IndexFact] = set()
+    def index_facts(self) -> frozenset[Fact]:
+        facts: set[Fact] = set()
+        if self.op.structures and (case := case_of(self.op, self.call.arguments)):
+            for name, structure in self.op.structures.items():
+                if (values := self.call.operands[name].values) is not None and values.size:
+                    facts |= {*structure.facts(values, structure.axis.size(case.sizes))}
         for name, role in self.op.indices.items():
             if (operand := self.call.operands.get(name)) and operand.values is not None:
                 lines = role.lines(operand.values, self.call.attrs)

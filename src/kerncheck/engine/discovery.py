@@ -1,13 +1,15 @@
 """A first pass that finds what the kernel accepts, so that the plan is not spent on refusals."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
 from kerncheck.cases.call import sampled_if_large, work
 from kerncheck.cases.case import Case
-from kerncheck.cases.plan import Supported, inner_dims
+from kerncheck.cases.dims import Dim, is_pow2
+from kerncheck.cases.layouts import layout_of
+from kerncheck.cases.plan import Supported, inner_dims, is_free
 from kerncheck.cases.space import SearchSpace
 from kerncheck.engine.budget import BYTES_PER_ELEMENT
 from kerncheck.engine.case_run import tiles_of
@@ -21,11 +23,17 @@ SMALL = (3, 5, 7, 2, 3)
 """Unlike each other, so that swapped axes show, and no multiple of any tile."""
 ALIGNED = (16, 64, 128, 256)
 WIDE = (1024, 4096)
+HEAD_SIZES = (64, 128, 32, 16, 256, 96, 80, 512)
+DOUBLINGS = 4
+"""A kernel that takes a size doubled so often is taken to have no largest."""
 MOST_CONFIGS = 64
 GROWTH_SIZES, MOST_MEMORY = (4096, 8192, 16384, 32768), 200 << 20
 """Each size is tried while the memory beyond the tensors' own looks quadratic, up to the most."""
 _RULED_OUT = "skipped", "declined"
 """A config may be too large for the target, or fail one of the kernel's static assertions."""
+
+Sizings = Callable[[Case], Iterator[Case]]
+"""From a form's small case, the cases to try."""
 
 
 def discover(
@@ -97,6 +105,7 @@ class _Discovery:
             out=kernel.binding.takes_out,
             out_is_optional=kernel.binding.takes_out
             and "out" not in kernel.binding.without_default,
+            limits=self.limits(anchor),
         )
 
     def takes(self, fmt: str, bases: list[Case]) -> bool:
@@ -106,45 +115,83 @@ class _Discovery:
 
     def anchor(self) -> Case | None:
         """The first case that passes, or failing that the first that is accepted."""
+        forms = self.space.forms
+        searches = (forms, self.usual), (forms[:2], self.restricted), (forms, self.trivial)
+        return next(filter(None, itertools.starmap(self.search, searches)), None)
+
+    def search(self, forms: Sequence[Form], sizings: Sizings) -> Case | None:
         accepted: Case | None = None
-        all_ones = 3 + len(ALIGNED) + len(WIDE)
-        for attempt in range(all_ones + 1):
-            # Many a wrong kernel is right on one element, and a plan around that would miss much.
-            if attempt == all_ones and accepted:
-                break
-            for form in [accepted.form] if accepted else self.space.forms:
-                sized = list(self.sizings(form))[attempt]
-                for fmt, index in itertools.product(self.space.formats, self.index_formats):
-                    result = self.run(replace(sized, format=fmt, index_format=index))
-                    if result.passed:
+        sized = cache(lambda form: list(sizings(small_case(self.space, form))))
+        for attempt in range(len(sized(forms[0]))):
+            for form in [accepted.form] if accepted else forms:
+                cases = sized(form)[attempt : attempt + 1]
+                formats = self.space.formats, self.index_formats
+                for case, fmt, index in itertools.product(cases, *formats):
+                    result = self.run(replace(case, format=fmt, index_format=index))
+                    if result.passed or result.faults.keys() & {"timeout", "crash"}:
                         return result.case
                     accepted = accepted or (result.case if result.accepted else None)
-                    if result.faults.keys() & {"timeout", "crash"}:
-                        return result.case
                 if accepted:
                     break
         return accepted
 
-    def sizings(self, form: Form) -> Iterator[Case]:
-        small = small_case(self.space, form)
+    def usual(self, small: Case) -> Iterator[Case]:
         yield small
-        for known in (
-            self.space.op.known_sizes,
-            self.space.example.sizes if self.space.example else {},
-        ):
-            yield self.resized(small, {d: n for d, n in known.items() if d in form.dims})
+        yield from self.known(small)
         inner = inner_dims(small)
         for size in ALIGNED:
             yield self.space.fit(small.resized(dict.fromkeys(inner, size)))
-        last = [axes[-1] for axes in form.dims_of.values() if axes and axes[-1] in inner]
         for size in WIDE:
-            wide = {**dict.fromkeys(inner, 16), **dict.fromkeys(last, size)}
+            wide = {**dict.fromkeys(inner, 16), **dict.fromkeys(self.last_dims(small), size)}
             yield self.space.fit(small.resized(wide))
+
+    def known(self, small: Case) -> Iterator[Case]:
+        example = self.space.example
+        for known in self.space.op.known_sizes, example.sizes if example else {}:
+            yield self.resized(small, {d: n for d, n in known.items() if d in small.sizes})
+
+    def restricted(self, small: Case) -> Iterator[Case]:
+        """For a kernel that needs the example's layouts, a certain head size, or pages of 16."""
+        given = {n: it for n, it in self.space.op.example.items() if n in small.shapes}
+        layouts = {n: layout_of(it) for n, it in given.items() if it.ndim == len(small.shapes[n])}
+        small = small.laid_out(layouts)
+        yield from self.known(small)
+        last = self.last_dims(small)
+        others = [dim for dim in small.sizes if dim not in last]
+        for size, at_16 in itertools.product(HEAD_SIZES, ([], *([it] for it in others), others)):
+            sizes = dict.fromkeys(others, 2) | dict.fromkeys(at_16, 16) | dict.fromkeys(last, size)
+            yield self.space.fit(small.resized(sizes))
+
+    def trivial(self, small: Case) -> Iterator[Case]:
+        """The last resort: many a wrong kernel is right on one element."""
         yield self.space.fit(small.resized(dict.fromkeys(small.sizes, 1)))
 
+    def last_dims(self, case: Case) -> list[str]:
+        axes = (it for n, it in case.form.dims_of.items() if n not in self.space.op.structures)
+        return [it[-1] for it in axes if it and it[-1] in case.sizes]
+
+    def limits(self, anchor: Case) -> dict[str, Dim]:
+        """For each dimension of which the kernel declines most sizes, those that it takes."""
+        found = {}
+        for dim, size in anchor.sizes.items():
+
+            def declines(other: int, dim: str = dim) -> bool:
+                return self.run(anchor.resized({dim: other})).outcome == "declined"
+
+            if not is_free(size) and is_pow2(size) and declines(size + 1):
+                steps = (1 << it for it in range(1, size.bit_length()))
+                step = next((it for it in steps if not declines(size + it)), size)
+                doubled = (size << it for it in range(DOUBLINGS))
+                most = next((it for it in doubled if declines(2 * it)), None)
+                found[dim] = Dim(size, most, step, pow2=step == size and declines(3 * size))
+        return found
+
     def relax(self, case: Case) -> Case:
-        """Each dimension as small as it can be without the kernel doing worse."""
+        """As small and as contiguous as it can be without the kernel doing worse."""
         merit = self.merit(case)
+        for name in case.layouts:
+            plainer = case.laid_out({name: "contiguous"})
+            case = plainer if self.merit(plainer) >= merit else case
         for dim, small in small_case(self.space, case.form).sizes.items():
             for size in (small, *(4 << power for power in range(11))):
                 smaller = self.resized(case, {dim: size})

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field, replace
 
 from kerncheck.cases.case import Case
 from kerncheck.cases.layouts import UNSTRIDED
-from kerncheck.engine.case_run import CaseRun, IndexFact, Outcome, Symptom, settings_of
+from kerncheck.engine.case_run import CaseRun, Outcome, Symptom, settings_of
 from kerncheck.ops.base.op import FORMAT_ATTRIBUTES
+from kerncheck.ops.base.structure import Fact
 from kerncheck.tracing.trace import Fault, Settings, Trace
 
 
@@ -25,7 +26,7 @@ class Result:
     """How many configs the largest autotuner in the call has."""
     strided: frozenset[str] = frozenset()
     """The operands that are not contiguous."""
-    index_facts: frozenset[IndexFact] = frozenset()
+    index_facts: frozenset[Fact] = frozenset()
     is_slight: bool = False
     """Whether its errors are no larger than some rounding could make them."""
     launches: bool = False

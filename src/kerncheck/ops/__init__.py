@@ -31,3 +31,7 @@ def find(op: Op | str | None) -> Op:
     if not isinstance(op, str) or op not in OPS:
         raise unknown("operator", op, OPS)
     return OPS[op]
+
+
+def is_built_in(op: Op) -> bool:
+    return op.name in OPS and OPS[op.name].definition is op.definition

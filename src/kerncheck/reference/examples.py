@@ -12,8 +12,8 @@ from kerncheck.formats import Array, as_numpy, format_of, is_tensor
 from kerncheck.ops.base.form import Shape
 from kerncheck.reference.callee import Callee
 from kerncheck.reference.dimensions import unused_names
-from kerncheck.reference.inputs import Input
-from kerncheck.reference.partial_op import PartialOp, Sizes
+from kerncheck.reference.inputs import Input, item_name
+from kerncheck.reference.partial_op import Sizes
 
 NAMES = {1: "N", 2: "MN", 3: "BMN", 4: "ABMN"}
 
@@ -28,20 +28,37 @@ def named(callee: Callee, example: object) -> dict[str, Any]:
 
 def inputs_like(example: Mapping[str, Any]) -> tuple[dict[str, Input], Sizes, list[str]]:
     """The inputs, the size of each of their dimensions, and the example's float formats."""
-    tensors = {name: it for name, it in example.items() if is_tensor(it)}
+    tensors = {name: it for name, it in flat(example).items() if is_tensor(it)}
     if not tensors:
         raise UsageError("example holds no tensor; expected the arguments of one call")
     axes, sizes = _axes({name: tuple(it.shape) for name, it in tensors.items()})
     formats = {name: format_of(it.dtype) for name, it in tensors.items()}
     floats = [it.name for it in formats.values() if it.is_float and it.bits > 8][:1]
     learnt = [name for name, it in tensors.items() if getattr(it, "requires_grad", False)]
-    inputs = {name: Input(choices=(it,)) for name, it in example.items()}
+    inputs = {
+        n: Input() if n in tensors else Input.among(n, [it]) for n, it in flat(example).items()
+    }
     for name, tensor in tensors.items():
         fmt = None if formats[name].name in floats else formats[name].name
         inputs[name] = Input(axes[name], format=fmt, has_gradient=name in (learnt or tensors))
         if formats[name].dtype.kind in "iu" and not getattr(tensor, "is_meta", False):
             inputs[name] = _of_integers(inputs[name], as_numpy(tensor))
+    for name, value in example.items():
+        for item in _items(name, value):
+            inputs[item] = replace(inputs[item], in_list=name)
     return inputs, sizes, floats
+
+
+def flat(example: Mapping[str, Any]) -> dict[str, Any]:
+    """With each tensor of a list under a name of its own."""
+    parts = (_items(name, it) or {name: it} for name, it in example.items())
+    return {name: it for part in parts for name, it in part.items()}
+
+
+def _items(name: str, value: object) -> dict[str, Any]:
+    if isinstance(value, list | tuple) and any(map(is_tensor, value)):
+        return {item_name(name, at): it for at, it in enumerate(value)}
+    return {}
 
 
 def _of_integers(known: Input, values: Array) -> Input:
@@ -69,18 +86,3 @@ def _axes(shapes: Mapping[str, Shape]) -> tuple[dict[str, str], dict[str, int]]:
 
     axes = {name: " ".join(axis(it, at) for at in range(len(it))) for name, it in shapes.items()}
     return axes, {dim: size for size, dim in dims.items()}
-
-
-def with_indices(partial: PartialOp, sizes: Sizes) -> PartialOp:
-    """Integers are positions in a dimension if the reference takes its last one, and no more."""
-    for name, tensor in partial.tensors.items():
-        if tensor.is_float or not tensor.range or tensor.range[0] < 0:
-            continue
-        others = {d for n, dims in partial.forms[0].dims_of.items() if n != name for d in dims if d}
-        for dim in sorted((d for d in others if sizes[d] > tensor.range[1]), key=sizes.__getitem__):
-            indexed = partial.changed({name: None}, "range").changed({name: dim}, "index")
-            beyond = partial.changed({name: (sizes[dim], sizes[dim])}, "range")
-            if indexed.trial(sizes) and not beyond.trial(sizes):
-                partial = indexed
-                break
-    return partial

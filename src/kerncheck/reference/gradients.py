@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from kerncheck.cases.case import Case
-from kerncheck.cases.values import tensors
+from kerncheck.cases.values import drawn_arguments
 from kerncheck.errors import UsageError
 from kerncheck.formats import as_torch, format_of
 from kerncheck.frozen import Frozen
@@ -78,7 +78,8 @@ def _convention(op: Op, forward: Any) -> Convention:
     form, known = op.forms[0], op.convention or Convention()
     sizes = Frozen({dim: op.known_sizes.get(dim, 2) for dim in form.dims})
     case = Case(form, sizes, op.formats[0], op.index_formats[0])
-    drawn = tensors(op, case)
+    arguments = drawn_arguments(op, case)
+    drawn = {name: arguments[name] for name in form.axes}
     floats = [n for n, it in drawn.items() if format_of(it).is_float and format_of(it).bits > 8]
 
     def differentiated(names: list[str]) -> tuple[list[str], list[bool]]:
@@ -87,7 +88,7 @@ def _convention(op: Op, forward: Any) -> Convention:
         }
         with torch.enable_grad():
             outputs = forward(
-                {**op.defaults, **case.attrs, **{n: it.clone() for n, it in given.items()}}
+                {**op.defaults, **arguments, **{n: it.clone() for n, it in given.items()}}
             )
             if graded := [it for it in outputs if it.requires_grad]:
                 torch.autograd.backward(graded, list(map(torch.ones_like, graded)))

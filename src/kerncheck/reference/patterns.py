@@ -2,13 +2,15 @@
 
 from contextlib import suppress
 
+from kerncheck.cases.case import EXAMPLE
 from kerncheck.errors import NoRule
 from kerncheck.formats import as_torch
 from kerncheck.numerics.traced.exactness import exact_outputs
 from kerncheck.numerics.traced.graph import Graph, ancestors
 from kerncheck.numerics.traced.rules import Kind
 from kerncheck.ops.base import edge_values
-from kerncheck.reference.partial_op import EXAMPLE, PartialOp, Sizes
+from kerncheck.reference.drawing import mark_patterns
+from kerncheck.reference.partial_op import PartialOp, Sizes
 
 SOFTMAXES = {"_softmax", "_log_softmax", "_safe_softmax", "logsumexp"}
 SENSITIVE = {"exp", "exp2", "expm1", "sigmoid", "tanh", "erf", "log", "log1p", "sqrt", "rsqrt"}
@@ -34,6 +36,7 @@ def largest_constant(graph: Graph) -> float:
 
 def patterns_for(partial: PartialOp, sizes: Sizes, graph: Graph) -> tuple[str, ...]:
     patterns = [*edge_values.USUAL, EXAMPLE] if partial.example else [*edge_values.USUAL]
+    patterns += mark_patterns(partial.tensors)
     has_mask = any(it.format == "bool" for it in partial.tensors.values())
     names = {node.name for node in graph.nodes}
     has_softmax = graph.called & SOFTMAXES or {"exp", "sum"} <= names
@@ -45,7 +48,8 @@ def patterns_for(partial: PartialOp, sizes: Sizes, graph: Graph) -> tuple[str, .
             patterns.append(edge_values.MASKED)
     if any(node.rule.kind is Kind.SUM or node.name in EXTREMES for node in graph.nodes):
         patterns.append(edge_values.SPIKES)
-    if partial.op.indices or (names & SLICING and partial.unread_in(partial.arguments(sizes))):
+    is_ragged = partial.op.indices or partial.op.structures or partial.make
+    if is_ragged or (names & SLICING and partial.unread_in(partial.arguments(sizes))):
         patterns.append(edge_values.UNREAD)
     arithmetic = (Kind.POINTWISE, Kind.SUM, Kind.ROUND)
     if all(node.rule.kind in arithmetic or node.name in KEEP_NAN for node in graph.nodes):

@@ -17,7 +17,11 @@ STATES = {
     "several calls": "it has been called before; no single earlier call was found to be enough",
     "earlier calls or luck": "it has been called before, or by chance; the same case passes alone",
 }
-INDEX_FACTS = {"repeated": "an index repeats", "unsorted": "the indices are not in order"}
+INDEX_FACTS = {
+    "repeated": "an index repeats",
+    "unsorted": "the indices are not in order",
+    "empty": "a sequence is empty",
+}
 
 
 class _Clause(NamedTuple):

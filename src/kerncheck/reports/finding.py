@@ -9,6 +9,7 @@ from typing import Any
 
 from kerncheck.cases.case import Case
 from kerncheck.cases.memory import holds
+from kerncheck.cases.values import as_made
 from kerncheck.cases.wording import counted, describe, difference, either
 from kerncheck.diagnosis.explanation import Explanation
 from kerncheck.diagnosis.picture import Picture
@@ -79,7 +80,7 @@ class Finding:
         others = ", and in other cases" if found.is_partial else ""
         return cls(
             kind=found.fault.kind,
-            case=found.case,
+            case=as_made(op, found.case),
             count=found.count,
             smallest=describe(op, found.case, found.settings),
             pattern=_pattern(found),

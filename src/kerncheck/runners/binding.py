@@ -9,6 +9,8 @@ from types import CodeType, ModuleType
 from typing import Any
 
 from kerncheck.errors import UsageError
+from kerncheck.formats import format_of, torch_dtype
+from kerncheck.frozen import Frozen
 from kerncheck.ops.base.op import Op
 from kerncheck.ops.base.roles import Compound, Convention
 
@@ -60,15 +62,20 @@ class Binding:
     """Operands that a module gets as its state."""
     takes_out: bool = False
     """Whether it has a parameter for a destination, which is none of the operator's."""
+    convention: Convention | None = None
+    """If some of the kernel's parameters take lists or types."""
 
     @property
     def names(self) -> tuple[str, ...]:
-        return (*self.positional, *self.keywords, *self.module_state)
+        lists = self.convention.lists if self.convention else Frozen[tuple[str, ...]]()
+        own = (*self.positional, *self.keywords, *self.module_state)
+        return tuple(it for name in own for it in lists.get(name, (name,)))
 
     def call(self, kernel: Kernel, arguments: Mapping[str, Any]) -> Any:
         return self.applied(kernel, arguments)()
 
     def applied(self, kernel: Kernel, arguments: Mapping[str, Any]) -> Callable[[], Any]:
+        arguments = as_passed(arguments, self.convention) if self.convention else arguments
         keywords = {
             name: arguments.get(name)
             for name in self.keywords
@@ -77,8 +84,33 @@ class Binding:
         return functools.partial(kernel, *map(arguments.get, self.positional), **keywords)
 
 
+def as_passed(arguments: Mapping[str, Any], convention: Convention) -> dict[str, Any]:
+    """With new lists, which the callee may change, and torch's types in place of their names."""
+
+    def as_list(value: object) -> object:
+        return list(map(as_list, value)) if isinstance(value, tuple) else value
+
+    passed = dict(arguments)
+    for name, items in convention.lists.items():
+        passed[name] = [passed.pop(it) for it in items]
+    for name, kind in convention.types.items():
+        if kind == "list":
+            passed[name] = as_list(passed[name])
+        elif isinstance(passed[name], str):
+            passed[name] = torch_dtype(format_of(passed[name]))
+    return passed
+
+
 def bind(kernel: Kernel, op: OpSignature) -> Binding:
     """Matches by name where the names agree, and the rest by position."""
+    if not (op.convention and (op.convention.lists or op.convention.types)):
+        return _bind(kernel, op)
+    owners = {item: name for name, items in op.convention.lists.items() for item in items}
+    required = tuple(dict.fromkeys(owners.get(name, name) for name in op.required))
+    return replace(_bind(kernel, replace(op, required=required)), convention=op.convention)
+
+
+def _bind(kernel: Kernel, op: OpSignature) -> Binding:
     _refuse_bare_triton(kernel, op)
     if isinstance(kernel, type) and hasattr(kernel, "forward"):
         expected = ".apply" if hasattr(kernel, "backward") else "(...)"
@@ -89,7 +121,8 @@ def bind(kernel: Kernel, op: OpSignature) -> Binding:
     if module_state:
         required = tuple(name for name in op.required if name not in module_state)
         return replace(
-            bind(kernel, replace(op, required=required, convention=None)), module_state=module_state
+            _bind(kernel, replace(op, required=required, convention=None)),
+            module_state=module_state,
         )
     if not (signature := _signature(kernel)):
         # Another built-in may have a fixed attribute built in. torch's own never do.

@@ -70,19 +70,26 @@ class TorchReference(Oracle):
     reference: str | Callable[..., Any] = option(
         None, "Or PyTorch code that says what is right.", "FILE.py:FUNC", see="references.md"
     )
+    make_inputs: str | Callable[..., Any] | None = option(
+        None,
+        "A function whose parameters are the dimensions, and which returns the arguments.",
+        "FILE.py:FUNC",
+        see="structured.md#any-other-inputs",
+    )
     shares_state: bool | None = None
     """Whether the kernel gets a module's parameters. By default, the kernel's own tell."""
 
     def load(self, narrowing: Mapping[str, Any], kernel: Kernel, files: UserFiles) -> Loaded:
         require_extra("torch")
         from kerncheck.reference.callee import Callee
-        from kerncheck.reference.derive import derive
+        from kerncheck.reference.describe import derive
 
         function, shares_state = files.reference(self.reference), self.shares_state
         if shares_state is None:
             shares_state = files.takes_state(getattr(kernel, "kernel", None), function)
         used = {it: narrowing.get(it) for it in ("inputs", "example", "attrs", "dims", "dtypes")}
-        derived = derive(Callee(function, shares_state), **used)
+        make = files.reference(self.make_inputs)
+        derived = derive(Callee(function, shares_state), make_inputs=make, **used)
         stored = _stored(derived, files.locate(self.reference), shares_state=shares_state)
         return Loaded(derived.op, stored, _narrowing(derived))
 
@@ -146,7 +153,8 @@ def _narrowing(derived: Derived) -> dict[str, Any]:
 
 
 def _stored(derived: Derived, source: str | None, **kind: bool) -> Reference:
+    from kerncheck.reference.inputs import written
     from kerncheck.storage.bundle import Reference
 
-    op, inputs = derived.op, {name: str(it) for name, it in derived.inputs.items()}
+    op, inputs = derived.op, written(derived.inputs)
     return Reference(source, inputs, dict(op.known_sizes), list(op.formats), **kind)

@@ -16,7 +16,7 @@ from kerncheck.engine.check import Check
 from kerncheck.engine.discovery import small_case
 from kerncheck.errors import UsageError, is_installed, require_extra
 from kerncheck.numerics.compare.comparison import compare
-from kerncheck.ops import OPS
+from kerncheck.ops import OPS, is_built_in
 from kerncheck.ops.base.assessment import assess
 from kerncheck.runners.binding import OpSignature
 from kerncheck.runners.runner import CallOptions
@@ -73,7 +73,7 @@ def needs_torch(spec: CheckSpec) -> bool:
 def warm_up(with_torch: bool) -> None:
     """Loads what judging needs while the fork server is loading too, rather than after it."""
     if with_torch and is_installed("torch"):
-        import kerncheck.reference.derive  # noqa: F401
+        import kerncheck.reference.describe  # noqa: F401
     compare(np.zeros(1, np.float32), np.zeros(1))
 
 
@@ -83,7 +83,7 @@ def warm_up_formats(check: Check) -> None:
     The fork server is still loading then, and every job gets what is loaded by now.
     """
     space, op = check.space, check.space.op
-    if OPS.get(op.name) is not op:
+    if not is_built_in(op):
         return
     with suppress(UsageError):  # The kernel may never be given this form.
         small = small_case(space, space.forms[0])

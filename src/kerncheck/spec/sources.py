@@ -15,7 +15,8 @@ from kerncheck.storage.commands import COMMANDS, named_paths
 def named_files(spec: CheckSpec, folder: Path) -> set[Path]:
     """Not all need exist: a build has yet to write some, and others are only words of a command."""
     files = set()
-    for place in filter(None, (spec[it] for it in ("kernel", "op", "reference", "example"))):
+    keys = "kernel", "op", "reference", "example", "make_inputs"
+    for place in filter(None, map(spec.__getitem__, keys)):
         if source := place.rpartition(":")[0]:
             files |= {folder / source} if is_file(source) else {*_files_of_module(source, folder)}
     files |= {folder / name for name in named_paths_of(spec).values()}

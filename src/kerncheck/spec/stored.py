@@ -3,14 +3,15 @@
 from pathlib import Path
 from typing import Any
 
+from kerncheck.cases.call import Call
 from kerncheck.cases.space import SearchSpace
-from kerncheck.errors import UsageError
+from kerncheck.errors import UsageError, require_extra
 from kerncheck.numerics.precision import Precision
 from kerncheck.options import Options
 from kerncheck.spec.check_spec import CheckSpec, part_of
 from kerncheck.spec.kernels import KERNELS, SharedLibrary
 from kerncheck.spec.oracles import KernelBench, Operator, Oracle, TorchReference, TosaFunction
-from kerncheck.storage.bundle import Reference, Subject
+from kerncheck.storage.bundle import Bundle, Reference, Subject
 from kerncheck.storage.commands import with_values
 
 
@@ -36,9 +37,9 @@ def subject_of(
     )
 
 
-def spec_of(subject: Subject, bundle: Path, changes: dict[str, Any]) -> CheckSpec:
+def spec_of(saved: Bundle, bundle: Path, changes: dict[str, Any]) -> CheckSpec:
     """`changes` may name another kernel, op, reference, device or target, and gives the timeout."""
-    changes = {name: it for name, it in changes.items() if it is not None}
+    subject, changes = saved.subject, {n: it for n, it in changes.items() if it is not None}
     launch = dict(subject.launch)
     target = launch.pop("target", None)
     if changes.get("device", "cpu") == "cpu":
@@ -55,8 +56,20 @@ def spec_of(subject: Subject, bundle: Path, changes: dict[str, Any]) -> CheckSpe
     values |= {"backward": subject.backward, "arrays": None if other or launch else subject.arrays}
     if (known := subject.reference) and not known.is_kernelbench:
         values |= {"inputs": known.inputs, "dims": known.sizes, "dtypes": known.formats}
+        values["example"] = _example(known, saved.calls[-1])
     oracle = _oracle(subject, bundle, changes)
     return CheckSpec(part_of(kind, values), oracle, part_of(Options, values))
+
+
+def _example(known: Reference, call: Call) -> dict[str, Any] | None:
+    """Inputs that were fixed, or came from a function, are described by the call alone."""
+    require_extra("torch")
+    from kerncheck.reference.inputs import parsed
+
+    inputs = parsed(known.inputs)
+    if any(it.is_fixed for it in inputs.values()):
+        return {name: it for name, it in call.arguments.items() if name in inputs}
+    return None
 
 
 def _oracle(subject: Subject, bundle: Path, changes: dict[str, Any]) -> Oracle:

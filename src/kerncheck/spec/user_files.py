@@ -1,6 +1,5 @@
 """Gets what a check needs from the user's files, any of which may hold the kernel too."""
 
-import io
 import pickle
 from collections.abc import Callable
 from contextlib import closing
@@ -8,11 +7,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 
-import numpy as np
-
 from kerncheck.emulation.targets import set_target
 from kerncheck.errors import UsageError
-from kerncheck.formats import Array
 from kerncheck.isolation.worker import BUILD_TIMEOUTS, Worker, WorkerFailure, start_worker
 from kerncheck.ops.base.op import Op
 from kerncheck.runners.binding import arity, is_module, takes_state
@@ -20,6 +16,7 @@ from kerncheck.runners.python.loading import absolute, load, locate, seed_weight
 from kerncheck.runners.python.trusted import load_op, load_trusted, running
 from kerncheck.runners.python.watchdog import WATCHDOG
 from kerncheck.runners.runner import require_timeout
+from kerncheck.spec.pickling import with_views
 from kerncheck.tracing.blame import blame
 
 T = TypeVar("T")
@@ -113,33 +110,14 @@ def _takes_state(kernel: str, inputs: int) -> bool:
 
 
 def _pickled_example(source: str) -> bytes:
-    example, file = load(source), io.BytesIO()
+    example = load(source)
     try:
         example = example() if callable(example) else example
     except (Exception, SystemExit) as error:
         expected = "expected it to return the arguments of one call"
         raise UsageError(f"the example {source} raises {blame(error)}; {expected}") from None
     try:
-        _Pickler(file).dump(example)
+        return with_views(example)
     except Exception as error:
         expected = "expected tensors and plain values"
         raise UsageError(f"the example {source} cannot be pickled ({error}); {expected}") from None
-    return file.getvalue()
-
-
-class _Pickler(pickle.Pickler):
-    """Keeps the strides of a NumPy view, as torch does those of a tensor."""
-
-    def reducer_override(self, value: Any) -> Any:
-        if type(value) is not np.ndarray or value.flags.c_contiguous or value.dtype.hasobject:
-            return NotImplemented
-        return _strided, (np.ascontiguousarray(value), value.strides)
-
-
-def _strided(values: Array, strides: tuple[int, ...]) -> Array:
-    reaches = [(size - 1) * stride for size, stride in zip(values.shape, strides, strict=True)]
-    memory = bytearray(sum(map(abs, reaches)) + values.itemsize)
-    offset = -sum(it for it in reaches if it < 0)
-    view: Array = np.ndarray(values.shape, values.dtype, memory, offset, strides)
-    view[...] = values
-    return view

@@ -11,6 +11,7 @@ from typing import Literal
 
 from kerncheck.cases.call import Call
 from kerncheck.errors import UsageError
+from kerncheck.formats import FORMATS
 from kerncheck.numerics.accuracy import Probe
 from kerncheck.ops.base.op import Op
 from kerncheck.storage.atomic import atomic_folder
@@ -18,7 +19,7 @@ from kerncheck.storage.calls import StoredCall
 from kerncheck.storage.commands import without_values
 from kerncheck.storage.documents import Versioned, read_versioned
 
-VERSION = 1
+VERSION = 2
 MANIFEST = "manifest.json"
 MANIFEST_MEBIBYTES = 1
 
@@ -58,6 +59,8 @@ class Subject:
 class Manifest(Versioned):
     subject: Subject
     calls: list[StoredCall]
+    shared: tuple[tuple[str, ...], ...] = ()
+    """The groups of the last call's operands that are views of one buffer."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,7 @@ class Bundle:
         files: dict[str, bytes] = {}
         stored = [StoredCall.of(call, f"call{n}", files) for n, call in enumerate(self.calls)]
         subject = replace(self.subject, launch=without_values(self.subject.launch))
-        manifest = asdict(Manifest(VERSION, subject, stored))
+        manifest = asdict(Manifest(VERSION, subject, stored, self.calls[-1].shared))
         files[MANIFEST] = f"{json.dumps(manifest, indent=2)}\n".encode()
         digest = hashlib.sha256(b"".join(files.values())).hexdigest()
         folder = parent / f"{stem}-{digest[:8]}"
@@ -97,7 +100,13 @@ class Bundle:
         if stray := set(manifest.subject.fixed_attrs) - manifest.calls[-1].attrs.keys():
             name = min(stray)
             raise UsageError(f"cannot read {file}: fixed_attrs has {name!r}, which its call lacks")
-        return cls(manifest.subject, [call.restore(file.parent) for call in manifest.calls])
+        *earlier, last = (call.restore(file.parent) for call in manifest.calls)
+        for names in manifest.shared:
+            own = [it for name in names if (it := last.operands.get(name))]
+            if len(own) < len(names) or len({FORMATS[it.format].dtype.itemsize for it in own}) != 1:
+                expected = "expected operands of its call, with elements of one size"
+                raise UsageError(f"cannot read {file}: shared has {list(names)}; {expected}")
+        return cls(manifest.subject, [*earlier, replace(last, shared=manifest.shared)])
 
     def calls_of(self, op: Op) -> list[Call]:
         """The calls, with outputs in the operator's order. A JSON formatter may have sorted

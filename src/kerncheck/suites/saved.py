@@ -73,7 +73,7 @@ def _is_covered(call: Call, check: Check) -> bool:
         any(operand.geometry == geometry(layout, operand.shape) for layout in space.layouts)
         for operand in call.operands.values()
     )
-    return has_layouts and any(_cases_like(call, space))
+    return (has_layouts or "layouts" not in space.asked) and any(_cases_like(call, space))
 
 
 def _cases_like(call: Call, space: SearchSpace) -> Iterator[Case]:
@@ -87,7 +87,8 @@ def _cases_like(call: Call, space: SearchSpace) -> Iterator[Case]:
     if not fixed.items() <= call.attrs.items():
         return
     for form in space.forms:
-        sizes = form.match(shapes)
+        # The sizes from which a function made the call cannot be told from its shapes.
+        sizes = space.op.known_sizes if space.op.make else form.match(shapes, call.attrs)
         if sizes is not None and all(space.dim(dim).admits(size) for dim, size in sizes.items()):
             cases = (Case(form, Frozen(sizes), fmt) for fmt in space.formats)
             yield from (it for it in cases if data.items() <= formats_of(space.op, it).items())

@@ -43,7 +43,7 @@ def first_mistake(spec: CheckSpec, folder: Path) -> tuple[str, UsageError] | Non
 
 
 def _of_files(spec: CheckSpec, folder: Path) -> Tests:
-    places = {key: spec[key] for key in ("kernel", "reference", "example")}
+    places = {key: spec[key] for key in ("kernel", "reference", "example", "make_inputs")}
     if ":" in (spec["op"] or ""):
         places["op"] = spec["op"]
     for key, place in places.items():

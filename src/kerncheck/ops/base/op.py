@@ -14,9 +14,10 @@ from kerncheck.formats import Array, Format, as_numpy, as_torch, format_of
 from kerncheck.numerics.accuracy import Accuracy, Arguments, Definition
 from kerncheck.numerics.precision import STANDARDS, Precision
 from kerncheck.ops.base.form import Form, Shape
-from kerncheck.ops.base.roles import Compound, Convention, Draw, Index, parameter_of
+from kerncheck.ops.base.roles import Compound, Convention, Draw, Index, Maker, parameter_of
 from kerncheck.ops.base.rules import require_indices
 from kerncheck.ops.base.slabs import Slab
+from kerncheck.ops.base.structure import Structure
 
 FORMAT_ATTRIBUTES = ("dtype", "format")
 """Attributes of these names hold a format, in any spelling."""
@@ -75,11 +76,19 @@ class Op:
     patterns: tuple[str, ...] = ()
     """Names of the operator's own edge-case inputs. Each completes "the case has …"."""
     values: Callable[[Draw], Mapping[str, Array]] | None = None
-    """Draws the operands that need special values. It is called for every pattern."""
+    """Draws the operands that need special values, and any attributes that depend on them. It is
+    called for every pattern."""
     mistakes: Mapping[str, Callable[..., Arguments]] = field(default_factory=dict)
     """Known bugs by description, each giving the changed arguments that reproduce it."""
 
+    example: Mapping[str, Any] = field(default_factory=dict)
+    """The arguments of a user's own call. Its arrays have their strides, and may share memory."""
+
     # The rest are inferred from a user's reference.
+    structures: Mapping[str, Structure] = field(default_factory=dict)
+    """The operands whose integers follow a rule."""
+    make: Maker | None = None
+    """A user's function that makes the arguments. The forms then only estimate their shapes."""
     is_opaque: bool = False
     """Whether its result's shape, and which sizes it accepts, are found only by running it."""
     known_sizes: Mapping[str, int] = field(default_factory=dict)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import wraps
-from typing import Any, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -28,6 +28,7 @@ class Index:
         is_distinct: Whether cases keep the indices from repeating, where they can.
         is_batched: Whether each row of indices points into a batch of its own.
         span: The attribute that says how many consecutive entries each index selects.
+        format: Its one format. By default each of the operator's `index_formats` is tried.
 
     >>> @kc.operator({"x": "N D", "i": "K"}, accuracy=kc.Exact(), indices={"i": kc.Index("x")})
     ... def embed(x, i):
@@ -42,6 +43,7 @@ class Index:
     is_distinct: bool = False
     is_batched: bool = False
     span: str | None = None
+    format: str | None = None
 
     def axis_in(self, attrs: Arguments) -> int | None:
         axis = self.axis
@@ -110,7 +112,22 @@ class Convention:
     structured: frozenset[str] = frozenset()
     """The operands whose values follow a rule, which an expanded layout would break."""
     without_gradient: frozenset[str] = frozenset()
+    lists: Frozen[tuple[str, ...]] = field(default_factory=Frozen)
+    """The parameters that take a list of tensors, each with the operands in it."""
+    types: Frozen[Literal["list", "dtype"]] = field(default_factory=Frozen)
+    """The attributes that a case keeps as a tuple or a name, each with what the callee gets."""
 
+
+class Made(NamedTuple):
+    """The arguments that a user's function returns."""
+
+    arguments: Mapping[str, Any]
+    plain: frozenset[str]
+    """The tensors that are just normal samples, for which any other values will do."""
+
+
+Maker = Callable[[Mapping[str, int], str, int], Made]
+"""Takes a case's sizes, format and seed."""
 
 GRAD_OUTPUT = "out.grad"
 """The key in `Case.layouts` for the gradients of all the forward outputs."""
@@ -131,6 +148,10 @@ class Draw:
     attrs: Arguments
     usual: Callable[[str], Array]
     """Draws an operand as if the operator had no values of its own."""
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    seed: int = 0
+    given: Mapping[str, Any] = field(default_factory=dict)
+    """The arguments that are settled already."""
 
     def among(self, choices: Any, name: str) -> Array:
         """Some of `choices`, in the shape of an operand."""

@@ -32,7 +32,9 @@ class Gpu(TorchCpu):
         self._scratch = torch.empty(1, device=self.device)
 
     def tensor_of(self, arena: Arena) -> torch.Tensor:
-        mirror = self._mirrors[arena] = _bytes_of(arena).to(self.device, copy=True)
+        shared = [it for other, it in self._mirrors.items() if other.cells is arena.cells]
+        mirror = shared[0] if shared else _bytes_of(arena).to(self.device, copy=True)
+        self._mirrors[arena] = mirror
         return tensor_of(arena, mirror.untyped_storage()[arena.guard * arena.cells.itemsize :])
 
     @contextmanager

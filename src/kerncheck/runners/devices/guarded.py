@@ -1,11 +1,13 @@
 """An operand in guarded memory, and what a kernel did to it."""
 
+import itertools
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from kerncheck.cases.call import Operand
+from kerncheck.cases.call import Call, Operand
 from kerncheck.cases.memory import Arena, bits, is_skipped, poison
 from kerncheck.formats import FORMATS, Array
 from kerncheck.tracing.trace import Fault
@@ -70,6 +72,29 @@ def arena_for(operand: Operand, is_shape_only: bool = False) -> Arena:
     # An index that is read from the padding must give a wrong value, not a wild read.
     filler = 0 if operand.role == "index" else filler
     return Arena(fmt, operand.shape, operand.geometry, None if is_shape_only else filler)
+
+
+def shared_arenas(call: Call) -> dict[str, Arena]:
+    """For the operands that are views of one buffer."""
+    arenas: dict[str, Arena] = {}
+    for names in call.shared:
+        views = [
+            (FORMATS[it.format], it.shape, it.geometry)
+            for it in map(call.operands.__getitem__, names)
+        ]
+        arenas |= zip(names, Arena.sharing(views, poison(views[0][0], "padding")), strict=True)
+    return arenas
+
+
+def may_change(call: Call, written: Collection[str]) -> set[str]:
+    """The operands that a kernel may write to, and those that have elements in common with one."""
+    pairs = (pair for names in call.shared for pair in itertools.permutations(names, 2))
+    arenas = shared_arenas(call) if written else {}
+    return {*written} | {
+        name
+        for name, other in pairs
+        if other in written and np.shares_memory(arenas[name].array, arenas[other].array)
+    }
 
 
 def arena_holding(operand: Operand) -> Arena:

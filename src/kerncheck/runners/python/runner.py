@@ -10,11 +10,12 @@ import numpy as np
 
 from kerncheck._compat.hooks import MissingHook
 from kerncheck.cases.call import Call, Operand
+from kerncheck.cases.memory import Arena
 from kerncheck.cases.memory_cap import peak_memory, reset_peak_memory
 from kerncheck.formats import format_of
 from kerncheck.runners.binding import Kernel, bind, name_of, uses_torch
 from kerncheck.runners.devices.device import CallContext, Device, TorchCpu
-from kerncheck.runners.devices.guarded import GuardedTensor, arena_for
+from kerncheck.runners.devices.guarded import GuardedTensor, arena_for, may_change, shared_arenas
 from kerncheck.runners.python.conventions import WrongReturn, invoke
 from kerncheck.runners.python.device_choice import DeviceChoice
 from kerncheck.runners.python.kept_state import KeptState
@@ -163,8 +164,9 @@ class PythonRunner:
         operands: dict[str, GuardedTensor] = {}
         kept: tuple[list[Any], object] | None = None
         for call in calls:
+            shared = shared_arenas(call)
             operands = {
-                name: _guard(operand, device, operands.get(name), call.is_shape_only)
+                name: _guard(operand, device, operands.get(name), shared.get(name), call)
                 for name, operand in call.operands.items()
             }
             context = CallContext(call, operands, max_steps, Trace())
@@ -243,9 +245,9 @@ class PythonRunner:
 
     def _check_memory(self, context: CallContext, observation: Observation) -> None:
         convention, faults = self.signature.convention, context.trace.faults
+        changeable = may_change(context.call, convention.in_place if convention else ())
         for name, guarded in context.operands.items():
-            may_change = bool(convention and name in convention.in_place)
-            faults += guarded.check(name, may_change, has_marks=context.trace.sampled is not None)
+            faults += guarded.check(name, name in changeable, context.trace.sampled is not None)
         for arena, site in context.allocations.arenas:
             if where := arena.red_zone_write():
                 faults.append(
@@ -281,14 +283,14 @@ def _record_stop(stop: BaseException, context: CallContext, observation: Observa
 
 
 def _guard(
-    operand: Operand, device: Device, last: GuardedTensor | None, is_shape_only: bool
+    operand: Operand, device: Device, last: GuardedTensor | None, shared: Arena | None, call: Call
 ) -> GuardedTensor:
     """Reuses the last call's very tensor where it can, to show up caches keyed on that."""
     if last and last.fits(operand):
         guarded = GuardedTensor(operand, last.arena, last.tensor)
         device.mark_modified(guarded.tensor)
     else:
-        arena = arena_for(operand, is_shape_only)
+        arena = shared or arena_for(operand, call.is_shape_only)
         guarded = GuardedTensor(operand, arena, device.tensor_of(arena))
     if operand.values is not None:
         guarded.arena.write(operand.values)
