@@ -23,6 +23,8 @@ FREE_PRODUCTS = 1 << 28
 """Beyond these, products are counted by themselves: trials are too small to show their weight."""
 STEP_COST, FREE_STEPS = 2000, 40
 """What each recorded torch call costs in elements, beyond the first few."""
+FREE_TURNS, MOST_FREE_STEPS = 2.5, 400
+"""In a loop, as over sequences, those of the first turns are free: every case needs them."""
 FIXED_DISCOUNT = 8
 """Work on weights counts for less, or a model would get only its smallest cases."""
 
@@ -121,6 +123,8 @@ def cost_model(partial: PartialOp, sizes: Sizes, graph: Graph) -> Callable[[Size
     steps = len(graph.nodes)
     doubled = {dim: partial.trial({**sizes, dim: 2 * size}) for dim, size in sizes.items()}
     loops = [dim for dim, it in doubled.items() if it and len(it.nodes) > 1.5 * steps]
+    turn = steps / math.prod(sizes[dim] for dim in loops)
+    free_steps = min(FREE_TURNS * turn, MOST_FREE_STEPS) if loops else FREE_STEPS
     work, products = (_polynomial(it, graph, doubled.values()) for it in (_work, _products))
 
     def cost(other: Sizes) -> int:
@@ -131,7 +135,7 @@ def cost_model(partial: PartialOp, sizes: Sizes, graph: Graph) -> Callable[[Size
 
         count = steps * math.prod(ratios[dim] for dim in loops)
         of_products = max(value(products) - FREE_PRODUCTS, 0) / TERMS_PER_ELEMENT
-        return int(value(work) + of_products + STEP_COST * max(count - FREE_STEPS * (not loops), 0))
+        return int(value(work) + of_products + STEP_COST * max(count - free_steps, 0))
 
     return cost
 
@@ -146,7 +150,9 @@ def _polynomial(
             growths = (math.log2((new + 0.1) / (old + 0.1)) for old, new in pairs)
             powers.append([min(max(round(it), 0), 2) for it in growths])
         else:
-            powers.append([1] * len(graph.nodes))
+            # More sequences need be no more work, if they divide the same tokens.
+            whole = [sum(map(measure, it.nodes)) for it in (graph, other) if it]
+            powers.append([int(not other or whole[1] > 1.2 * whole[0])] * len(graph.nodes))
     terms: Polynomial = Counter()
     for node, *own in zip(graph.nodes, *powers, strict=True):
         terms[tuple(own)] += measure(node) // (1 if any(own) else FIXED_DISCOUNT)
