@@ -111,3 +111,18 @@ def test_a_long_discovery_leaves_the_plan_its_budget():
         wrong, reference=lambda a, b: a @ b, inputs={"a": "B M K", "b": "B K N"}, **options
     )
     assert report.counts["failed"] > 30
+
+
+@pytest.mark.parametrize("effort", [0.0001, 0.01])
+def test_a_kernel_for_one_head_size_is_found_at_any_effort(effort):
+    def scores(q, k):
+        return q @ k.mT
+
+    def for_heads_of_64(q, k):
+        assert q.shape[-1] == 64
+        return scores(q, k)
+
+    inputs = {"q": "B H M D", "k": "B H N D"}
+    report = kc.check(for_heads_of_64, reference=scores, inputs=inputs, effort=effort, bundles=None)
+    report.assert_passed()
+    assert "D=64" in report.domain

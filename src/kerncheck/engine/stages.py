@@ -25,6 +25,8 @@ from kerncheck.tracing.trace import TooCostly
 
 MOST_LOSSES: dict[Symptom, int] = {"timeout": 12, "crash": 100}
 """How often a worker may be lost in each way before the remaining cases are left untested."""
+ALWAYS_DISCOVERED = 1 << 16
+"""Discovery runs a case of so little work at any effort: it may be all that the kernel takes."""
 FAILED = "not run after the first failure"
 
 Listener = Callable[[Result, int], None]
@@ -74,11 +76,12 @@ class Stages:
             nonlocal spent
             if evidence.stopped:
                 return untested(case, evidence.stopped)
-            budget = case_runner.budget
-            self._run([Planned(case, budget.steps(True), budget.objection(case, spent))])
+            budget, cost = case_runner.budget, work(case_runner.op, case)
+            objection = budget.objection(case, spent) if cost > ALWAYS_DISCOVERED else ""
+            self._run([Planned(case, budget.steps(True), objection)])
             result = evidence.results[-1]
-            if result.outcome != "untested":
-                spent += work(case_runner.op, case)
+            if result.outcome not in ("untested", "declined"):
+                spent += cost
             return result
 
         evidence.supported = discovery.discover(evidence.space, case_runner.runner, run)
