@@ -1,4 +1,5 @@
-"""Scores kerncheck on one-line mutations of kernels from Liger, FlagGems and fla-core.
+"""Scores kerncheck on one-line mutations of kernels from Liger, FlagGems and fla-core, and
+of the serving examples.
 
 The stages are: labels, which draws mutants and tries to show each wrong without kerncheck;
 originals, which checks the kernels as they are; caught, which checks each mutant up to its first
@@ -19,7 +20,7 @@ import torch
 from benchmarks.mutants.journal import Results
 from benchmarks.mutants.sources import jit_functions
 from benchmarks.mutants.stages import GAVE_UP, Stages
-from benchmarks.mutants.subjects import SUBJECTS
+from benchmarks.mutants.subjects import GROUPS_OF_KERNELS, SUBJECTS
 from benchmarks.mutants.table import print_scores
 
 STAGES = "labels", "originals", "caught", "suspects"
@@ -43,7 +44,7 @@ def _parser():
     parser = argparse.ArgumentParser("python -m benchmarks.mutants", description=__doc__)
     add = parser.add_argument
     add("kernels", nargs="*", default=["*"], help="names or patterns, such as 'fla.*'")
-    add("--group", choices=("tuned", "held-out"), help="by default, both")
+    add("--group", choices=GROUPS_OF_KERNELS, help="by default, all")
     add("--stages", nargs="+", choices=STAGES, default=STAGES)
     add("--table", action="store_true", help="only print what the journal has")
     add("--jobs", type=int, default=os.cpu_count(), help="kernels at a time")
@@ -62,9 +63,8 @@ def _parser():
 
 
 def _is_chosen(subject, options):
-    group = "held-out" if subject.is_held_out else "tuned"
     is_named = any(fnmatch(subject.name, it) for it in options.kernels)
-    return is_named and options.group in (None, group)
+    return is_named and options.group in (None, subject.group)
 
 
 def _discard(results, again):

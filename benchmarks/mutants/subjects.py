@@ -3,6 +3,7 @@
 import inspect
 import re
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import import_module
@@ -10,10 +11,15 @@ from pathlib import Path
 
 import kerncheck as kc
 
-sys.path.append(str(Path(__file__).parents[2] / "tests"))
+sys.path += [str(Path(__file__).parents[2] / it) for it in ("tests", "examples")]
 
-LIBRARIES = {"liger": "liger", "gems": "gems", "fla": "fla_core"}
-"""The module of each in `tests/real_kernels`."""
+LIBRARIES = {
+    "liger": "real_kernels.liger",
+    "gems": "real_kernels.gems",
+    "fla": "real_kernels.fla_core",
+}
+"""The module of each. A serving example is a module of its own."""
+GROUPS_OF_KERNELS = "held-out", "tuned", "serving"
 
 
 @dataclass(frozen=True)
@@ -29,6 +35,8 @@ class Subject:
     options: dict = field(default_factory=dict)
     squared: str = field(default="", repr=False)
     """The dimensions whose squares it or its reference holds in memory."""
+    needs: Callable = field(default=lambda **sizes: {}, repr=False)
+    """From random sizes to those that must differ for the inputs to be valid."""
 
     @property
     def library(self):
@@ -37,11 +45,13 @@ class Subject:
     @cached_property
     def kernel(self):
         with kc.as_if_cuda():
-            module = import_module(f"real_kernels.{LIBRARIES[self.library]}")
+            module = import_module(LIBRARIES.get(self.library, self.name))
         return getattr(module, self.name.partition(".")[2])
 
     @property
     def reference(self):
+        if self.library == "serving":
+            return import_module(self.name).reference
         plain = import_module("real_kernels.plain")
         return getattr(plain, self.plain or self.name.partition(".")[2])
 
@@ -60,16 +70,24 @@ class Subject:
         return list(self.usual_sizes[0])
 
     @property
-    def is_held_out(self):
-        """Every third of each library, by name."""
+    def group(self):
+        """Every third kernel of each library, by name, is held out."""
+        if self.library == "serving":
+            return self.library
         names = sorted(it.name for it in SUBJECTS.values() if it.library == self.library)
-        return names.index(self.name) % 3 == 1
+        return "held-out" if names.index(self.name) % 3 == 1 else "tuned"
 
     def check(self, **options):
         described = {"inputs": self.inputs, "backward": self.backward, **self.options}
         return kc.check(
             self.kernel, reference=self.reference, bundles=None, jobs=1, **described, **options
         )
+
+
+def _serving(name, shapes, needs, **others):
+    with kc.as_if_cuda():
+        inputs = import_module(f"serving.{name}").INPUTS
+    return Subject(f"serving.{name}", inputs, shapes, needs=needs, **others)
 
 
 ROWS = "M=2,13,160 N=8,300,8192"
@@ -138,5 +156,32 @@ _ALL = (
         True,
     ),
     Subject("fla.token_shift", {"x": "B T D"}, SEQUENCES, True),
+    _serving(
+        "paged_decode",
+        "B=1,3,4 G=1,3,4 H=2,2,2 D=16,60,128 S=4,16,16 W=2,5,32 P=4,20,160",
+        lambda B, W, P, D, **_: {"P": P + B * W - 1, "D": min(D, 256)},
+    ),
+    _serving(
+        "varlen_prefill",
+        "B=1,3,4 G=1,3,4 H=2,2,2 D=16,60,128 T=8,100,512",
+        lambda D, **_: {"D": min(D, 256)},
+        squared="T",
+    ),
+    _serving(
+        "kv_write",
+        "T=2,13,160 H=2,3,8 D=16,60,128 P=2,5,32 S=4,16,16",
+        lambda T, P, S, **_: {"P": P + (T - 1) // S},
+    ),
+    _serving(
+        "fused_moe",
+        "T=2,37,128 D=16,60,256 N=16,75,128 E=2,5,8 K=1,2,2",
+        lambda E, K, **_: {"K": min(K, E)},
+    ),
+    _serving(
+        "fp8_gemm",
+        "M=8,75,256 N=128,384,512 K=128,384,512",
+        lambda N, K, **_: {"N": N + -N % 128, "K": K + -K % 128},
+    ),
+    _serving("int4_gemm", "M=8,75,256 N=8,45,256 K=32,96,256", lambda K, **_: {"K": K + -K % 32}),
 )
 SUBJECTS = {it.name: it for it in _ALL}

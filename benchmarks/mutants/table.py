@@ -2,11 +2,13 @@
 
 from collections import Counter
 
+from benchmarks.mutants.subjects import GROUPS_OF_KERNELS
+
 
 def print_scores(everything):
     groups = {
-        title: [it for it in everything if it.subject.is_held_out == is_held_out]
-        for title, is_held_out in (("Held out", True), ("Tuned", False))
+        name.capitalize(): [it for it in everything if it.subject.group == name]
+        for name in GROUPS_OF_KERNELS
     }
     columns = {title: _scores(group) for title, group in groups.items() if group}
     print("| |", " | ".join(columns), "|")

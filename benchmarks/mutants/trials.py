@@ -13,6 +13,7 @@ from kerncheck.runners.triton import interpreting
 from kerncheck.tracing.trace import Stop, Trace
 
 DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
+FIXED = {"f32": torch.float32, "e4m3": torch.float8_e4m3fn, "u8": torch.uint8, "i32": torch.int32}
 LAYOUTS = "contiguous", "padded", "transposed", "strided"
 MOST_ELEMENTS, LONGEST, MOST_HELD = 2**18, 140_000, 2**26
 
@@ -113,6 +114,7 @@ def _just_past_tiles(subject):
 
 def _admitted(subject, sizes):
     limits = subject.options.get("dims", {})
+    sizes = sizes | subject.needs(**sizes)
     return {dim: Dim.of(dim, limits.get(dim, "1..")).nearest(it) for dim, it in sizes.items()}
 
 
@@ -138,6 +140,8 @@ def expected(subject, trial, dtype):
 def _results(function, arguments, trial):
     leaves = [it for it in arguments if getattr(it, "requires_grad", False)]
     outputs = function(*arguments)
+    if outputs is None:  # It works in place.
+        outputs = tuple(it for it in arguments if it.is_floating_point())
     outputs = outputs if isinstance(outputs, tuple) else (outputs,)
     results = [it.detach().clone() for it in outputs]  # A backward pass may overwrite them.
     if not leaves:
@@ -152,7 +156,13 @@ def _results(function, arguments, trial):
 
 def _arguments(subject, trial, dtype):
     torch.manual_seed(trial.seed)
-    return [_argument(subject, name, trial, dtype) for name in subject.parameters]
+    drawn = {}
+    for name in subject.parameters:
+        if longest := re.fullmatch(r"longest (\w+)", str(subject.inputs[name])):
+            drawn[name] = drawn[longest[1]].diff().max().item()
+        else:
+            drawn[name] = _argument(subject, name, trial, dtype)
+    return list(drawn.values())
 
 
 def _argument(subject, name, trial, dtype):
@@ -161,18 +171,37 @@ def _argument(subject, name, trial, dtype):
         values = description if isinstance(description, list) else [description]
         return values[trial.seed % len(values)]
     axes, _, words = description.partition(";")
-    factors = (axis.split("*") for axis in axes.split())
-    shape = [math.prod(int(trial.sizes.get(it, it)) for it in axis) for axis in factors]
-    if indexed := re.search(r"index (\w+)", words):
-        values = torch.randint(trial.sizes[indexed[1]], shape)
-        if also := re.search(r"also (\S+)", words):
-            values[torch.rand(shape) < 0.2] = int(also[1])
-        return _laid_out(values, trial.layouts.get(name))
+    shape = [_size(axis, trial) for axis in axes.split()]
+    fixed = next((it for word, it in FIXED.items() if word in words), None)
+    if rule := re.search(r"(index|lengths|offsets) ([\w*]+)", words):
+        values = _integers(rule[1], _size(rule[2], trial), shape, words)
+        return _laid_out(values.to(fixed or torch.int64), trial.layouts.get(name))
     values = PATTERNS[trial.patterns.get(name, "normal")](torch.randn(shape))
     if limits := re.search(r"(\S+)\.\.([^\s;]+)", words):
         values = float(limits[1]) + (float(limits[2]) - float(limits[1])) * values.sigmoid()
-    values = _laid_out(values.to(trial.dtype).to(dtype), trial.layouts.get(name))
+    values = values.to(fixed) if fixed else values.to(trial.dtype).to(dtype)
+    values = _laid_out(values, trial.layouts.get(name))
     return values.requires_grad_(subject.backward and "nograd" not in words)
+
+
+def _size(axis, trial):
+    return int(eval(axis, {}, trial.sizes))
+
+
+def _integers(kind, size, shape, words):
+    if kind == "lengths":
+        return torch.randint(size + 1, shape)
+    if kind == "offsets":
+        return torch.tensor([0, *torch.randint(size + 1, (shape[0] - 2,)).sort().values, size])
+    if "distinct rows" in words:
+        return torch.rand(shape[0], size).argsort()[:, : shape[1]].contiguous()
+    if "distinct" in words:
+        values = torch.randperm(size)[: math.prod(shape)].view(shape)
+    else:
+        values = torch.randint(size, shape)
+    if also := re.search(r"also (\S+)", words):
+        values[torch.rand(shape) < 0.2] = int(also[1])
+    return values
 
 
 def _laid_out(values, layout):
