@@ -14,7 +14,7 @@ ON_GPU := PYTHONPATH="$(CURDIR)/src$${PYTHONPATH:+:$$PYTHONPATH}" \
 GPU_TESTS := tests/kernels/gpu tests/emulation/triton_executor tests/runners/test_gpu.py
 
 .PHONY: demo test test-install test-lowest test-gpu bench-gpu quality real-kernels mutants lint docs \
-	benchmarks score
+	benchmarks score opinfo
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
@@ -58,6 +58,9 @@ docs: $(READY)
 
 benchmarks: $(PEERS) $(TOSA)/ready
 	$(BIN)/python -m benchmarks
+
+opinfo: $(PEERS)
+	$(BIN)/python -m benchmarks.opinfo $(ARGS)
 
 score: $(PEERS)
 	$(BIN)/python -m benchmarks.score

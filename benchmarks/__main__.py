@@ -16,6 +16,7 @@ NOT_RACES = {
     "launch_jobs",
     "launches",
     "library_jobs",
+    "opinfo",
     "score",
     "ssh",
     "suites",

@@ -192,18 +192,13 @@ def test_buffers_may_be_updated():
     check(block(), reference=block(), example=torch.randn(2, 3, 16)).assert_passed()
 
 
-@pytest.mark.parametrize(
-    ("reference", "named"),
-    [
-        (lambda x: torch.fft.rfft(x.float()).abs(), "aten._fft_r2c"),
-        (lambda x: F.dropout(x), "aten.bernoulli"),
-        (lambda x: x * x.mean().item(), "Tensor.item"),
-    ],
-)
-def test_an_operator_with_no_rule_is_named(reference, named):
+def test_random_numbers_are_named():
+    def reference(x):
+        return F.dropout(x)
+
     report = check(reference, reference=reference, inputs={"x": "M N"})
     assert report.verdict == "inconclusive"
-    assert named in str(report)
+    assert "aten.bernoulli" in str(report)
 
 
 def test_stages_pass_with_a_note_unless_they_are_forbidden():
@@ -338,7 +333,6 @@ def test_writes_through_views_are_followed():
         ({"inputs": {"x": "M 3", "w": "5"}}, "takes none of the sizes .* must match the size"),
         ({"inputs": {"x": "N", "w": "N"}, "example": [np.ones(2), np.ones(3)]}, "example has x"),
         ({"inputs": {"x": "N", "w": "N"}, "attrs": {"v": 1}}, "unknown parameter of scaled 'v'"),
-        ({"inputs": {"x": "N"}, "reference": lambda x: np.exp(x)}, "leaves torch"),
         ({"inputs": {"x": "N"}, "reference": nn.ReLU}, "an instance of an nn.Module"),
     ],
 )

@@ -1,6 +1,7 @@
 """Fused operators and complex numbers: another right algorithm passes, and a wrong one fails."""
 
 import functools
+import math
 
 import pytest
 import torch
@@ -146,6 +147,22 @@ def test_transforms(name, norm):
 )
 def test_complex_steps(function):
     assert_ruled(lambda x: function(torch.view_as_complex(x)), normal(4, 5, 2))
+
+
+def spectrum(x):
+    return torch.fft.rfft(x.float())
+
+
+def by_matrix(x, sign=-1):
+    n = x.shape[-1]
+    turns = torch.arange(n)[:, None] * torch.arange(n // 2 + 1) % n
+    angles = sign * 2 * math.pi * turns.double() / n
+    return torch.complex(x.float() @ angles.cos().float(), x.float() @ angles.sin().float())
+
+
+def test_a_complex_result():
+    kernels = by_matrix, functools.partial(by_matrix, sign=1)
+    assert verdicts(kernels, spectrum, {"x": "M N"}, dims={"N": "1..512"}) == ["pass", "fail"]
 
 
 def rotary(x, angles):

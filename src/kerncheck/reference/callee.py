@@ -3,7 +3,7 @@
 import inspect
 import re
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -13,16 +13,29 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
+from kerncheck._compat.torch import no_dispatch_modes, no_function_modes
 from kerncheck.emulation.fake_cuda.activation import fake_cuda
 from kerncheck.emulation.fake_cuda.skip_reasons import skip_reason_for
 from kerncheck.errors import UsageError
 from kerncheck.formats import Array, as_numpy
+from kerncheck.numerics.traced.recorder import escape
 from kerncheck.ops.base.roles import Convention
-from kerncheck.runners.binding import Binding, Kernel, OpSignature, bind, name_of, parameters_of
+from kerncheck.reference.in_numpy import InNumpy, as_tensors
+from kerncheck.runners.binding import (
+    Binding,
+    Kernel,
+    OpSignature,
+    bind,
+    is_module,
+    name_of,
+    parameters_of,
+)
 from kerncheck.runners.python.conventions import flattened, invoke
 from kerncheck.runners.python.modules import CONSTANT_NOISE, state_of
 from kerncheck.runners.python.trusted import running
 
+MISUSE = TypeError, AttributeError
+"""What comes of taking a tensor for an array, or an array for a tensor."""
 RUNNING_STATISTICS = ("running_mean", "running_var")
 """The buffers of torch's norms, which training sets as it does parameters."""
 
@@ -35,6 +48,10 @@ class Callee:
     needs_cuda: bool = False
     keys: tuple[object, ...] = ()
     """The keys of the dict that it last returned, if it returns one."""
+    leaves_torch: bool = False
+    """Whether its floats go to NumPy or into Python's lists."""
+    _in_numpy: InNumpy | None = None
+    _has_returned: bool = False
     _bindings: dict[tuple[str, ...], Binding] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -101,16 +118,22 @@ class Callee:
     def call(self, convention: Convention, arguments: Mapping[str, Any]) -> Any:
         with running(f"the reference {self.name}", arguments), self._setting():
             binding = self._binding(convention, arguments)
-            return invoke(self.function, binding, convention, arguments, [], self._keep_keys)
+            if self.leaves_torch:
+                escape()
+            function = self._in_numpy or self.function
+            results = invoke(function, binding, convention, arguments, [], self._keep_keys)
+            return as_tensors(results) if self.leaves_torch else results
 
     def _keep_keys(self, result: object) -> None:
         self.keys = tuple(result) if isinstance(result, Mapping) else ()
 
     def first_call(self, convention: Convention, arguments: Mapping[str, Any]) -> list[Any]:
         """A first call, which learns what the reference needs and gives all that it returns."""
+        call = self._watched if self._has_returned else self._in_either_library
         try:
-            with _Escapes():
-                return flattened(self.call(convention, arguments))
+            results = call(convention, arguments)
+            self._has_returned = True
+            return flattened(results)
         except Exception as error:
             if (
                 self.needs_cuda
@@ -120,6 +143,43 @@ class Callee:
                 raise
         self.needs_cuda = True
         return self.first_call(convention, arguments)
+
+    def _watched(self, convention: Convention, arguments: Mapping[str, Any]) -> Any:
+        with _Escapes(self):
+            results = self.call(convention, arguments)
+        return as_tensors(results) if self.leaves_torch else results
+
+    def _in_either_library(self, convention: Convention, arguments: Mapping[str, Any]) -> Any:
+        """Tensors come first. Arrays follow if it hands tensors to NumPy, or misuses them."""
+        if is_module(self.function):
+            return self._watched(convention, arguments)
+        with no_dispatch_modes(), no_function_modes():
+            views = [as_numpy(it) for it in arguments.values() if isinstance(it, Tensor)]
+        saved = [it.copy() for it in views]
+
+        def again(in_numpy: InNumpy | None) -> Any:
+            for view, values in zip(views, saved, strict=True):
+                view[...] = values
+            self._in_numpy, self.leaves_torch = in_numpy, True
+            return self._watched(convention, arguments)
+
+        try:
+            results = self._watched(convention, arguments)
+        except Exception as error:
+            is_misuse = isinstance(error, (*MISUSE, ValueError))
+            if isinstance(error, UsageError) or not (is_misuse or self.leaves_torch):
+                raise
+            left_before = self.leaves_torch
+            try:
+                return again(InNumpy(self.function))
+            except Exception as other:
+                self._in_numpy, self.leaves_torch = None, left_before
+                raise (error if isinstance(other, MISUSE) else other) from None
+        if not self.leaves_torch:
+            return results
+        with suppress(Exception):
+            return again(InNumpy(self.function))
+        return again(None)
 
     def _binding(self, convention: Convention, arguments: Mapping[str, Any]) -> Binding:
         names = tuple(name for name in arguments if "." not in name)
@@ -147,12 +207,13 @@ class Callee:
 
 
 class _Escapes(TorchFunctionMode):
+    def __init__(self, callee: Callee) -> None:
+        self._callee = callee
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in (Tensor.numpy, Tensor.__array__, Tensor.tolist) and args[0].is_floating_point():
-            raise UsageError(
-                f"the reference leaves torch through Tensor.{func.__name__}; expected torch's own "
-                "operators (for a definition in NumPy, use kc.operator)"
-            )
+            self._callee.leaves_torch = True
+            escape()
         return func(*args, **(kwargs or {}))
 
 

@@ -12,6 +12,7 @@ from kerncheck.cases.cuts import LargeResults
 from kerncheck.cases.structured import own_dims
 from kerncheck.errors import UsageError
 from kerncheck.formats import Array, as_numpy, as_torch, format_of, is_tensor, widen
+from kerncheck.numerics.traced import black_boxes
 from kerncheck.numerics.traced.operators import OVERWRITES
 from kerncheck.numerics.traced.recorder import Remembered
 from kerncheck.ops.base import form
@@ -105,7 +106,12 @@ def finished(partial: PartialOp, sizes: Sizes, is_inferred: bool = False) -> Der
         limits=limits,
         cost=domain.cost_model(partial, sizes, graph),
         patterns=patterns.patterns_for(partial, sizes, graph),
-        notes=(*partial.notes, *_notes_on_ranges(partial, declared), *partial.callee.notes),
+        notes=(
+            *partial.notes,
+            *_notes_on_ranges(partial, declared),
+            *partial.callee.notes,
+            *black_boxes.notes(graph),
+        ),
         caveats=tuple(f"{n} as in the example" for n, it in partial.inputs.items() if it.is_fixed),
     )
     return Derived(op, partial.inputs)

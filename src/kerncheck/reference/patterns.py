@@ -40,13 +40,16 @@ def patterns_for(partial: PartialOp, sizes: Sizes, graph: Graph) -> tuple[str, .
     has_mask = any(it.format == "bool" for it in partial.tensors.values())
     names = {node.name for node in graph.nodes}
     has_softmax = graph.called & SOFTMAXES or {"exp", "sum"} <= names
-    if has_softmax or any("max" in name or name in ("sort", "topk") for name in names):
+    is_unseen = any(node.rule.kind is Kind.BLACK_BOX for node in graph.nodes)
+    if is_unseen or has_softmax or any("max" in name or name in ("sort", "topk") for name in names):
         patterns.append(edge_values.LOW)
     if has_mask or has_softmax:
         masked = partial.trial(sizes, values=edge_values.MASKED)
         if masked and not any(as_torch(it).isnan().any() for it in masked.eager):
             patterns.append(edge_values.MASKED)
-    if any(node.rule.kind is Kind.SUM or node.name in EXTREMES for node in graph.nodes):
+    if is_unseen or any(
+        node.rule.kind is Kind.SUM or node.name in EXTREMES for node in graph.nodes
+    ):
         patterns.append(edge_values.SPIKES)
     is_ragged = partial.op.indices or partial.op.structures or partial.make
     if is_ragged or (names & SLICING and partial.unread_in(partial.arguments(sizes))):

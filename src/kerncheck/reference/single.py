@@ -8,7 +8,7 @@ from torch import Tensor
 from kerncheck._compat.torch import tensor_version
 from kerncheck.errors import UsageError
 from kerncheck.formats import as_complex, as_numpy, as_pairs, is_complex, is_tensor
-from kerncheck.numerics.traced import Traced
+from kerncheck.numerics.traced import Traced, black_boxes
 from kerncheck.numerics.traced.recorder import Remembered
 from kerncheck.ops.base.form import Form
 from kerncheck.ops.base.op import Op
@@ -29,12 +29,7 @@ def of_call(
             key: as_complex(tensors[name]) if is_complex(given[key]) else tensors[name]
             for key, name in names.items()
         }
-        result = reference(
-            *(values[at] for at in range(len(args))), **{k: values[k] for k in kwargs}
-        )
-        return (
-            [it for it in tensors.values() if tensor_version.of(it)] if result is None else result
-        )
+        return reference(*(values[at] for at in range(len(args))), **{k: values[k] for k in kwargs})
 
     Callee(reference)  # It raises if that cannot be called.
     callee = Callee(call)
@@ -43,13 +38,15 @@ def of_call(
 
     def first_call(**tensors: Tensor) -> list[Tensor]:
         results = callee.first_call(Convention(), tensors)
+        results = results or [it for it in tensors.values() if tensor_version.of(it)]
         if not results or not all(isinstance(it, Tensor) for it in results):
             raise UsageError(f"the reference returns {results!r:.60}; expected tensors")
         return results
 
     definition = Remembered(first_call, parameters)
     arguments = {name: as_numpy(as_pairs(given[key])) for key, name in names.items()}
-    eager = definition.graph(arguments).eager
+    graph = definition.graph(arguments)
+    eager = graph.eager
     op: Op = Op(
         name=callee.name,
         definition=definition,
@@ -59,5 +56,6 @@ def of_call(
         shape=lambda **_: op.packed([it.shape for it in eager]),
         result_format=lambda **_: op.packed(eager),
         convention=Convention(keys=callee.keys),
+        notes=black_boxes.notes(graph),
     )
     return op, arguments

@@ -37,7 +37,12 @@ def step(
         total = partial(_fft_total, name, result.shape) if name in FFTS else function
         rule = replace(rule, total=partial(_of_sizes, total, marks, result.is_complex()))
     # A copy of the rule is not taken for one of the elementwise steps, whose axes line up.
-    return replace(rule), partial(_on_pairs, function, marks)
+    return replace(rule), on_pairs(function, args)
+
+
+def on_pairs(function: Callable[..., Tensor], args: Sequence[Any]) -> Callable[..., Tensor]:
+    """The function of such arguments, with pairs in place of their complex numbers."""
+    return partial(_on_pairs, function, [_marks(it) for it in args])
 
 
 def _marks(arg: Any) -> Any:

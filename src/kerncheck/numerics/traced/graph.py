@@ -81,7 +81,7 @@ class Graph:
     @cached_property
     def exact(self) -> Values:
         if unknown := [node.name for node in self.nodes if node.rule.kind is Kind.UNKNOWN]:
-            raise NoRule(f"the reference uses {unknown[0]}, for which there is no error rule")
+            raise NoRule(f"the reference draws random numbers of its own, with {unknown[0]}")
         values: dict[Node, Tensor] = {}
         for node in self.nodes:
             values[node] = node.apply(values.__getitem__)

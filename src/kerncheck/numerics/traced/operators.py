@@ -40,7 +40,7 @@ def steps_of(func: Any) -> Callable[..., Any] | None:
         return RECIPES[name]
     if has_rule(name) or name in (*FACTORIES, *complex_numbers.RULES, "_to_copy", "as_strided"):
         return None
-    if torch.Tag.nondeterministic_seeded in func.tags:
+    if is_random(func):
         return None
     return decompositions.value.get(func) or func.py_kernels.get(COMPOSITE)  # type: ignore[no-any-return]
 
@@ -48,7 +48,8 @@ def steps_of(func: Any) -> Callable[..., Any] | None:
 def rule_of(
     func: Any, name: str, args: Sequence[Any], kwargs: Any, result: Tensor, position: int | None
 ) -> Rule:
-    if not _may_have_rule(func):
+    """`UNKNOWN` if it has none."""
+    if func.namespace not in ("aten", "prims") or is_random(func):
         return UNKNOWN
     if name in complex_numbers.RULES and has_complex([result, *args]):
         return complex_numbers.RULES[name]
@@ -58,9 +59,15 @@ def rule_of(
 
 
 @cache
-def _may_have_rule(func: Any) -> bool:
-    is_torchs = func.namespace in ("aten", "prims")
-    return is_torchs and torch.Tag.nondeterministic_seeded not in func.tags
+def is_random(func: Any) -> bool:
+    return torch.Tag.nondeterministic_seeded in func.tags
+
+
+def written(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+    """The arguments that its schema says it writes to."""
+    parameters = op_schema.of(func).arguments
+    given = {it.name: arg for it, arg in zip(parameters, args, strict=False)} | kwargs
+    return [given.get(it.name) for it in parameters if it.alias_info and it.alias_info.is_write]
 
 
 def require_one_writer(name: str, args: Sequence[Any]) -> None:

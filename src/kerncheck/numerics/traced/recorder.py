@@ -10,11 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kerncheck._compat.torch import EagerMode, op_schema, op_with_dispatch_key
+from kerncheck._compat.torch import EagerMode, dispatch_modes, op_schema, op_with_dispatch_key
 from kerncheck.errors import OutsideDomain, UsageError
 from kerncheck.formats import as_numpy, as_torch
 from kerncheck.numerics.accuracy import Arguments, Definition
-from kerncheck.numerics.traced import casts, complex_numbers, operators
+from kerncheck.numerics.traced import black_boxes, casts, complex_numbers, operators
 from kerncheck.numerics.traced.aliases import Aliases
 from kerncheck.numerics.traced.graph import Graph, Node, ancestors, real_type, wide
 from kerncheck.numerics.traced.rules import DISCONTINUOUS, MOVE, UNKNOWN, Kind, Rule
@@ -61,16 +61,47 @@ def record(definition: Definition, args: Arguments) -> Graph:
     results = [results] if isinstance(results, Tensor) else list(results)
     outputs = list(map(recorder.aliases.read, results))
     del recorder.aliases  # It holds every intermediate tensor, in a cycle with the recorder.
-    nodes = recorder.escapes + ancestors(recorder.nodes, outputs)
+    nodes = ancestors(recorder.nodes, outputs)
+    if recorder.has_escaped or any(node.rule is UNKNOWN for node in nodes):
+        nodes = [*given.values()]
+        steps = black_boxes.Steps(nodes)
+        own = [it.dtype for it in tensors.values()]
+        for at, result in enumerate(results):
+            if outputs[at] not in given.values() or _has_changed(result, outputs[at]):
+                whole = partial(_one_result, definition, args, list(tensors), at)
+                outputs[at] = steps.add("the reference", whole, [*given.values()], own, result)
+        nodes = recorder.draws + ancestors(nodes, outputs)
     return Graph(nodes, outputs, list(map(as_numpy, results)), recorder.called, given)
+
+
+def _has_changed(tensor: Tensor, node: Node) -> bool:
+    """As by a write through NumPy, which torch does not see."""
+    return as_numpy(wide(tensor)).tobytes() != as_numpy(node.function()).tobytes()
+
+
+def _one_result(
+    definition: Definition, args: Arguments, names: list[str], position: int, *tensors: Tensor
+) -> Any:
+    with torch.inference_mode(False):
+        results = definition(**{**args, **dict(zip(names, tensors, strict=True))})
+    return results if isinstance(results, Tensor) else results[position]
+
+
+def escape() -> None:
+    """Says that floats leave torch, so that the steps being recorded are not the whole of it."""
+    for mode in dispatch_modes():
+        if isinstance(mode, _Recorder):
+            mode.has_escaped = True
 
 
 class _Recorder(EagerMode):
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.nodes: list[Node] = []
-        self.escapes: list[Node] = []
-        """Inexact values that left the graph as Python numbers."""
+        self.draws: list[Node] = []
+        """The steps that gave random numbers."""
+        self.has_escaped = False
+        self._black_boxes = black_boxes.Steps(self.nodes)
         self.called: set[str] = set()
         self.aliases = Aliases(self._add)
         self._is_inside_recipe = False
@@ -97,9 +128,7 @@ class _Recorder(EagerMode):
         for at, upcast in copies.items():
             self.aliases.write(args[at], self._cast(upcast, args[at], is_written=False))
         if name == "_local_scalar_dense" and args[0].is_floating_point() and not nodes[0].is_exact:
-            self.escapes.append(
-                self._add("Tensor.item of a rounded value", UNKNOWN, Tensor, (), args[0])
-            )
+            self.has_escaped = True
         several = result if isinstance(result, tuple | list) else [result]
         for position, tensor in enumerate(several):
             if not isinstance(tensor, Tensor):
@@ -120,6 +149,11 @@ class _Recorder(EagerMode):
         self.nodes.append(Node(name, rule, function, args, real_type(like), shape))
         return self.nodes[-1]
 
+    def _unknown(self, func: Any, like: Tensor) -> Node:
+        node = self._add(str(func.overloadpacket), UNKNOWN, func, (), like)
+        self.draws += [node] * operators.is_random(func)
+        return node
+
     def _mutate(self, func: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """Record the pure form of the operator, and then write its result."""
         if torch.Tag.inplace_view in func.tags:
@@ -129,16 +163,20 @@ class _Recorder(EagerMode):
         outs = [it.name for it in op_schema.of(func).arguments if it.is_out]
         targets = [kwargs[it] for it in outs] or args[:1]
         pure, values = getattr(operators.aten, name, None), None
-        is_known = func.namespace == "aten" and torch.Tag.nondeterministic_seeded not in func.tags
+        is_known = func.namespace == "aten" and not operators.is_random(func)
         if is_known and pure and (outs or func.overloadpacket is not pure):
             with self:
                 values = pure(*args, **{k: v for k, v in kwargs.items() if k not in outs})
         result = func(*args, **kwargs)
+        if values is None:
+            several = result if isinstance(result, tuple | list) else [result]
+            for target in operators.tensors_among(
+                [*several, *operators.written(func, args, kwargs)]
+            ):
+                self.aliases.write(target, self._unknown(func, target))
+            return result
         for position, target in enumerate(targets):
-            if values is None:
-                node = self._add(str(func.overloadpacket), UNKNOWN, func, (), target)
-            else:
-                node = self._cast(values[position] if len(outs) > 1 else values, target, False)
+            node = self._cast(values[position] if len(outs) > 1 else values, target, False)
             self.aliases.write(target, node)
         return result
 
@@ -149,7 +187,10 @@ class _Recorder(EagerMode):
         steps = operators.steps_of(func)
         if steps is None or (name != "copy" and not operators.has_floats(args)):
             return None
+        own = getattr(args[0], "dtype", None)
         args = operators.each_tensor(self._upcast, args)
+        if own and kwargs.get("dtype") == own:
+            kwargs = kwargs | {"dtype": args[0].dtype}
         was_inside, self._is_inside_recipe = self._is_inside_recipe, True
         try:
             with self:
@@ -211,8 +252,8 @@ class _Recorder(EagerMode):
             value = wide(torch.zeros_like(result) if is_shape_only else func(*args, **kwargs))
             return self._add(name, MOVE, lambda: value, (), result)
         rule = operators.rule_of(func, name, args, kwargs, result, position)
-        if rule is UNKNOWN and name not in complex_numbers.FFTS:
-            return self._add(str(func.overloadpacket), rule, func, nodes, result)
+        if operators.is_random(func):
+            return self._unknown(func, result)
         if name in operators.OVERWRITES and rule is MOVE:
             operators.require_one_writer(name, args)
         if name in ("view", "_unsafe_view", "_reshape_alias"):  # Strides may differ in a later run.
@@ -225,6 +266,10 @@ class _Recorder(EagerMode):
             function = partial(_on_floats, function)
         if position is not None:
             function = partial(_picking, function, position)
+        if rule is UNKNOWN and name not in complex_numbers.FFTS:
+            own = operators.each_tensor(real_type, args)
+            function = complex_numbers.on_pairs(function, args) if is_complex else function
+            return self._black_boxes.add(str(func.overloadpacket), function, [*nodes], own, result)
         if is_complex:
             return self._on_pairs(name, rule, function, args, nodes, result)
         return self._add(name, rule, function, nodes, result)

@@ -20,7 +20,10 @@ class Kind(Enum):
     """Exact, but a small error in its operand can make a large one in its result."""
     CHOICE = auto()
     """A discontinuity that gives positions, among which a tie may go either way."""
+    BLACK_BOX = auto()
+    """It has no rule, so its error is measured."""
     UNKNOWN = auto()
+    """It cannot be run again, as it draws random numbers."""
 
 
 @dataclass(frozen=True)
@@ -103,6 +106,10 @@ def _shrinkage(x: Tensor, result: Tensor) -> float:
     return x.numel() / max(result.numel(), 1)
 
 
+def _length(x: Tensor, axis: int) -> int:
+    return x.size(axis) if x.ndim else 1
+
+
 def _average(args: Sequence[Any], kwargs: Any, result: Tensor) -> Rule:
     window = args[1] if isinstance(args[1], list) else ()
     return Rule(Kind.SUM, terms=max(math.prod(window), 2 * _shrinkage(args[0], result), 2))
@@ -115,8 +122,6 @@ def _interpolation(args: Sequence[Any], kwargs: Any, result: Tensor) -> Rule:
 
 def _scatter(args: Sequence[Any], kwargs: dict[str, Any], result: Tensor) -> Rule:
     how = kwargs.get("reduce", args[4] if len(args) > 4 else "amax")
-    if how in ("prod", "multiply"):
-        return Rule(Kind.POINTWISE, 1 + max(args[2].shape, default=1))
     return SCATTERED if how in ("add", "sum") else MOVE if how in ("amax", "amin") else UNKNOWN
 
 
@@ -135,8 +140,8 @@ def _each(names: str, derive: Derive) -> dict[str, Derive]:
 _DERIVED: dict[str, Derive] = {
     "sum": lambda args, _, result: Rule(Kind.SUM, terms=_shrinkage(args[0], result)),
     "prod": lambda args, _, result: Rule(Kind.POINTWISE, 1 + _shrinkage(args[0], result)),
-    "cumprod": lambda args, *_: Rule(Kind.POINTWISE, 1 + args[0].size(args[1])),
-    "logcumsumexp": lambda args, *_: Rule(Kind.POINTWISE, 8 + args[0].size(args[1]), floor=1),
+    "cumprod": lambda args, *_: Rule(Kind.POINTWISE, 1 + _length(*args[:2])),
+    "logcumsumexp": lambda args, *_: Rule(Kind.POINTWISE, 8 + _length(*args[:2]), floor=1),
     "convolution": _convolution,
     **_each(
         "bmm dot mm mv _int_mm",

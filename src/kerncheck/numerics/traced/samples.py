@@ -12,6 +12,7 @@ from torch import Tensor
 
 from kerncheck.formats import FORMATS, Format, format_of
 from kerncheck.numerics.precision import Precision
+from kerncheck.numerics.traced import black_boxes
 from kerncheck.numerics.traced.graph import Graph, Node, Values, ancestors, origin
 from kerncheck.numerics.traced.noise import Noise, Sums, amplitude_of_sums, disturbed, has_moved
 from kerncheck.numerics.traced.rules import Kind
@@ -152,6 +153,8 @@ class Sampler:
         value: Tensor | None
         if rule.kind is Kind.POINTWISE:
             value = node.apply(operand, constant)
+        elif rule.kind is Kind.BLACK_BOX:
+            return self._measured(node, changed)
         else:
             value = self._updated(node, changed)
         if rule.kind is Kind.MOVE:
@@ -161,6 +164,18 @@ class Sampler:
             value = value * (1 + self.rng.uniform(-1, 1) * TF32)
         extra = self._amplitude(node) if rule.kind is Kind.SUM and not arithmetic.is_exact else None
         return disturbed(value, self._noise(node), self.rng, extra)
+
+    def _measured(self, node: Node, changed: Values) -> Tensor:
+        if node not in self._amplitudes:
+            stored = self.arithmetic.stored(node)
+            of_stages = (stored.epsilon / 2 if stored else 0) + 2 * TF32 * self._is_tf32(node)
+            self._amplitudes[node] = black_boxes.amplitude(
+                node, self.exact, self.roundoff, of_stages
+            )
+        value = black_boxes.rerun(
+            node, lambda it: changed.get(it, self.exact[it]), self.exact[node]
+        )
+        return disturbed(value, self._noise(node), self.rng, self._amplitudes[node])
 
     def _noise(self, node: Node) -> Noise:
         working, largest = self.arithmetic.working, self.arithmetic.working.max

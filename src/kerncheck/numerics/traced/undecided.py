@@ -75,7 +75,7 @@ class Undecided:
             self.untestable += int(np.count_nonzero(is_far))
 
         if count == 1 and stays.any():
-            everywhere = abs(noisy - self.exact)
+            everywhere = abs(widen(noisy) - widen(self.exact))
             self._largest_shift = everywhere.max(where=np.isfinite(everywhere), initial=0)
         elif stays.any():
             unmoved = self._largest_shift * KINK_FACTOR or (0 if self.reach else np.inf)

@@ -66,5 +66,5 @@ def verify(
         max_ulps=max(piece.max_ulps for piece in pieces),
         size=size,
         reason=next((piece.reason for piece in pieces if piece.reason), ""),
-        note=max(piece.note for piece in pieces),
+        note="; ".join(filter(None, [max(piece.note for piece in pieces), *op.notes])),
     )

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from kerncheck.formats import as_pairs
 from kerncheck.ops.base.roles import Convention
 from kerncheck.runners.binding import Binding, Kernel, is_module
 from kerncheck.runners.python.outputs import contents
@@ -68,4 +69,4 @@ def flattened(result: object, keys: Sequence[object] = ()) -> list[Any]:
         result = [result[key] for key in (keys if result.keys() == {*keys} else result)]
     if isinstance(result, tuple | list):
         return [leaf for item in result for leaf in flattened(item)]
-    return [] if result is None else [result]
+    return [] if result is None else [as_pairs(result)]
