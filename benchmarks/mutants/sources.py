@@ -20,7 +20,7 @@ from kerncheck._compat import triton as compat
 from kerncheck.emulation.triton import bound as binding
 from kerncheck.emulation.triton.compile_errors import front_end
 from kerncheck.emulation.triton.launch import Launcher
-from kerncheck.emulation.triton.translate import translate
+from kerncheck.emulation.triton.translate import Variant, translate
 
 _PLACE = re.compile(r'"([^"]+\.py)":(\d+):')
 
@@ -158,4 +158,4 @@ def _ir(bound):
 
 def _program(bound, code):
     """The executor's, in which no unused value is left."""
-    return pickle.dumps(translate(code, bound.source.target, bound.site, watches_wraps=False))
+    return pickle.dumps(translate(code, bound.source.target, bound.site, Variant()))

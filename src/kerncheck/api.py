@@ -67,6 +67,7 @@ def verify(
     *,
     reference: Kernel | None = None,
     precision: str | Iterable[str] | None = None,
+    slack: float | Mapping[str, float] | None = None,
 ) -> verification.Verification:
     """Judge an output that you already have, within the budget that its arguments give.
 
@@ -79,6 +80,7 @@ def verify(
         kwargs: Its keyword arguments.
         reference: In place of `op`, PyTorch code that says what is right.
         precision: Declares looser arithmetic, such as "tf32".
+        slack: Multiplies the rounding budget of every output, or of those named.
     """
     if (op is None) == (reference is None):
         found = "there is nothing to check against" if op is None else "op and reference are given"
@@ -97,5 +99,5 @@ def verify(
     if is_several and not (isinstance(out, tuple | list) and len(out) == len(op.outputs)):
         raise UsageError(f"out is a {type(out).__name__}; expected ({', '.join(op.outputs)})")
     return verification.verify(
-        list(map(as_numpy, op.each(out))), op, arguments, Precision.of(precision)
+        list(map(as_numpy, op.each(out))), op, arguments, Precision.of(precision, slack)
     )

@@ -4,6 +4,7 @@ A declaration gives the keyword of `kc.check`, the flag of `kerncheck run`, the 
 and the row in the manual. This module imports little, so that `--help` is instant.
 """
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from os import PathLike
@@ -14,6 +15,7 @@ from kerncheck.errors import UsageError
 Words = str | list[str] | None
 
 MOST_JOBS = 1024
+ALL_OUTPUTS = "all"
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,26 @@ def job_count(jobs: object, auto: int) -> int:
     if not (str(jobs).isdecimal() and 1 <= int(str(jobs)) <= MOST_JOBS):
         raise UsageError(f"--jobs is {jobs!r}; expected auto, or a number from 1 to {MOST_JOBS}")
     return int(str(jobs))
+
+
+def slack_factors(slack: object) -> dict[str, float]:
+    """By output, from a number, a table, or flags such as `8` and `state=8`."""
+    if isinstance(slack, Mapping):
+        pairs = list(slack.items())
+    else:
+        items = slack if isinstance(slack, list | tuple) else [] if slack is None else [slack]
+        pairs = [str(it).rpartition("=")[::2] for it in items]
+    factors = {}
+    for name, given in pairs:
+        try:
+            factor = float(str(given))
+        except ValueError:
+            factor = math.nan
+        if not 1 <= factor < math.inf:
+            subject = f"slack for {name}" if name else "slack"
+            raise UsageError(f"{subject} is {str(given)!r}; expected a number of at least 1")
+        factors[str(name).strip() or ALL_OUTPUTS] = factor
+    return factors
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,11 +167,21 @@ class Options:
     )
     precision: str | Iterable[str] | None = option(
         None,
-        "Declare looser arithmetic: tf32, f16, bf16, truncate, ftz, single-rounding or tosa.",
+        "Declare other arithmetic: tf32, f16, bf16, truncate, ftz, approximate, single-rounding, "
+        "as-written or tosa.",
         "WORDS",
         toml=Words,
         repeats=True,
         see="judging.md#precision",
+    )
+    slack: float | Mapping[str, float] | None = option(
+        None,
+        "Multiply the rounding budget of every output, or of those named. The headline says so.",
+        "[OUTPUT=]FACTOR",
+        toml=float | dict[str, float],
+        expected="a number, or numbers by output, such as { state = 8 }",
+        repeats=True,
+        see="judging.md#slack",
     )
     arrays: str | None = option(
         None, "By default, torch if the kernel's module uses torch or Triton.", "numpy|torch"
@@ -216,6 +248,7 @@ class Options:
 
     def __post_init__(self) -> None:
         job_count(self.jobs, 1)
+        slack_factors(self.slack)
 
     @property
     def narrowing(self) -> dict[str, Any]:

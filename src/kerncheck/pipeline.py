@@ -52,7 +52,7 @@ def _perform(check: Check, runner: Runner, listener: Listener | None) -> Report:
     evidence.device = runner.device
     report = Report.of(evidence, diagnosis)
     if check.options.bundles is not None and not report.interrupted:
-        _save_findings(report, check, runner, Path(check.options.bundles))
+        _save_findings(report, diagnosis, check, runner, Path(check.options.bundles))
     return report
 
 
@@ -63,11 +63,15 @@ def _needs_one_job(stages: Stages, runner: WorkerRunner, diagnosis: Diagnosis) -
     return stages.jobs.were_used and (is_by_state or runner.keeps_state())
 
 
-def _save_findings(report: Report, check: Check, runner: Runner, folder: Path) -> None:
+def _save_findings(
+    report: Report, diagnosis: Diagnosis, check: Check, runner: Runner, folder: Path
+) -> None:
     stem = re.sub(r"[^\w.]", "", report.title)
     for at, finding in enumerate(report.findings):
         subject = replace(check.subject, arrays=runner.arrays, probe=probe_of(finding.case))
         subject = replace(subject, kind=finding.kind, summary=finding.summary)
+        if diagnosis.findings[at].rounding.is_excusable:  # Larger cases showed that it is a fault.
+            subject = replace(subject, precision=str(check.precision | "as-written"))
         calls = calls_of(check.space.op, finding.case, runner.binding.takes_out)
         try:
             report.findings[at] = replace(finding, bundle=Bundle(subject, calls).save(folder, stem))

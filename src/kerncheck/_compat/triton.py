@@ -29,6 +29,7 @@ _ASTSource = Hook("triton.compiler:ASTSource")
 _GPUTarget = Hook("triton.backends.compiler:GPUTarget")
 _make_backend = Hook("triton.compiler.compiler:make_backend")
 _visit_assert = Hook("triton.compiler.code_generator:CodeGenerator.visit_Assert")
+_scalar_constant = Hook("triton.language.semantic:TritonSemantic.scalar_constant")
 _create_binder = Hook("triton.runtime.jit:create_function_from_signature")
 _find_paths_if = Hook("triton._utils:find_paths_if")
 _get_iterable_path = Hook("triton._utils:get_iterable_path")
@@ -151,6 +152,24 @@ def generic_ir(
     # MLIR prints a module in generic form if it fails verification, as it does with this attribute.
     module.set_attr("generic", _ir.builder(context).get_bool_attr(True))
     return str(module.str())
+
+
+@contextmanager
+def unrounded_constants() -> Iterator[None]:
+    """The front end then makes each float constant in f64, and casts it."""
+
+    def scalar_constant(semantic: Any, value: Any, dtype: Any) -> Any:
+        if dtype is None or dtype.name not in ("fp16", "bf16", "fp32") or value == 0:
+            return original(semantic, value, dtype)
+        single = semantic.cast(original(semantic, value, tl.float64), tl.float32)
+        return semantic.cast(single, dtype)
+
+    original = _scalar_constant.value
+    setattr(*_scalar_constant.location, scalar_constant)
+    try:
+        yield
+    finally:
+        setattr(*_scalar_constant.location, original)
 
 
 @cache

@@ -24,6 +24,7 @@ from kerncheck.tracing.inspection import Inspection
 
 Role = Literal["data", "index", "out"]
 ProbeDepth = Literal["launcher", "integers"]
+Width = Literal["f32", "f64"]
 
 SHAPE_ONLY_WORK = 20_000
 TERMS_PER_ELEMENT = 32
@@ -56,6 +57,8 @@ class Call:
     """Whether the runner is to find how much memory the call takes."""
     multiprocessors: int | None = field(default=None, kw_only=True)
     is_sampled: bool = field(default=False, kw_only=True)
+    width: Width | None = field(default=None, kw_only=True)
+    """For a wide rerun: the format that stands in for every narrower float of 16 bits or more."""
     probe: ProbeDepth | None = field(default=None, kw_only=True)
     """For a shape-only call that is made to see its coverage: how much of it runs."""
     inspection: Inspection | None = field(default=None, kw_only=True)

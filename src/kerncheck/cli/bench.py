@@ -11,7 +11,7 @@ from kerncheck.isolation.worker_server import heavy_imports, start_server
 from kerncheck.reports.files import Outputs, claim
 from kerncheck.spec.check_spec import CheckSpec
 
-_OPTIONS = "op dtypes ranks dims inputs attrs precision arrays device seed timeout"
+_OPTIONS = "op dtypes ranks dims inputs attrs precision slack arrays device seed timeout"
 
 
 @with_outputs("json")

@@ -49,7 +49,7 @@ def create(
 
 @app.command()
 @with_outputs()
-@with_options("precision")
+@with_options("precision", "slack")
 def judge(
     folder: Folder,
     op: Annotated[
@@ -83,7 +83,8 @@ def judge(
     # A bundle has been in other hands, so it never chooses a file to import.
     operator = load_op(op) if op else ops.find(index.op)
     resume_collection()
-    judged = judge_bundle(folder, index, operator, Precision.of(values["precision"]))
+    precision = Precision.of(values["precision"], values["slack"])
+    judged = judge_bundle(folder, index, operator, precision)
     if tsv:
         files.write_whole(tsv, results_table(judged.results).encode())
     raise Exit(deliver(judged.report, outputs))

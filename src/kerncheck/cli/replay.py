@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -7,7 +8,7 @@ from kerncheck.cli.options import with_options
 from kerncheck.errors import EXIT_CODES
 
 
-@with_options("device", "target", "timeout")
+@with_options("device", "target", "timeout", "slack")
 def replay(
     bundle: Annotated[Path, Argument(help="The folder that a finding names.")],
     kernel: Annotated[
@@ -33,6 +34,8 @@ def replay(
     saved, changes = Bundle.load(bundle), {"kernel": kernel, "op": op, "reference": reference}
     fixed = {name: saved.calls[-1].attrs[name] for name in saved.subject.fixed_attrs}
     check = resolve(spec_of(saved, bundle, changes | values), fixed)
+    if values["slack"]:
+        saved = replace(saved, subject=replace(saved.subject, slack=dict(check.precision.slack)))
     with check.open() as runner:
         verdict, lines = replayed(check.space.op, replay(saved, check.space.op, runner))
     terminal.show(lines)

@@ -107,7 +107,9 @@ class Experiment:
     def _passes(self, observation: Observation) -> bool:
         runner = self._case_runner
         self.spent += JUDGE_STEPS + 4 * self._size
-        run = judge(runner.op, self.calls, observation, runner.precision, probe_of(self.case))
+        is_rearranged = self.case.format in (runner.rearranged or ())
+        precision = replace(runner.precision, is_rearranged=is_rearranged)
+        run = judge(runner.op, self.calls, observation, precision, probe_of(self.case))
         return not (run.faults or run.outside)
 
     @cached_property

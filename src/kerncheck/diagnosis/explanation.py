@@ -15,6 +15,7 @@ from kerncheck.diagnosis.conditions import Above, Condition, FormatIn, LaidOut
 from kerncheck.diagnosis.kernel_terms import in_kernel_terms
 from kerncheck.diagnosis.picture import Picture, depict
 from kerncheck.diagnosis.reproducer import LOST_WORKERS
+from kerncheck.diagnosis.rounding import Rounding, rounding_of
 from kerncheck.diagnosis.stored import Stored, stored_by_last_programs
 from kerncheck.diagnosis.suspects import Suspect, Suspicion
 from kerncheck.engine.case_run import OUTPUT, CaseRun, Symptom, tiles_of
@@ -56,6 +57,7 @@ class Explanation:
     in_kernel: Sequence[Sequence[Condition]] = ()
     """The triggers, with what the kernel does in place of sizes wherever that is as telling."""
     stored: Sequence[Stored] = ()
+    rounding: Rounding = field(default_factory=Rounding)
 
 
 def explain(causes: Sequence[Cause], results: Sequence[Result]) -> list[Explanation]:
@@ -136,7 +138,8 @@ def _explanation(
         triggers=[_failing_layouts(cause)] if is_layout else [way.trigger for way in ways],
         is_partial=bool(ways) and any(uncovered),
         passing=_passing(cause),
-        known_bug=bug,
+        known_bug=str(bug),
+        rounding=rounding_of(cause, case_run, bug),
         moving_tiles=_moving_tiles(cause),
         assumed_false=excludable and _assumed_false(cause, excludable, bug),
         loses_range=bool(case_run and is_by_values and known_bugs.loses_range(case_run)),

@@ -12,6 +12,7 @@ from kerncheck.cases.layouts import Geometry, packed
 from kerncheck.cases.memory import Arena, poison
 from kerncheck.cases.wording import either
 from kerncheck.engine.case_run import CaseRun
+from kerncheck.engine.wide import assess_logic
 from kerncheck.formats import FORMATS, Array, Rounding, format_of, widen
 from kerncheck.numerics.accuracy import Arguments, is_float_tensor
 from kerncheck.numerics.compare.comparison import compare, mismatch_mask
@@ -39,6 +40,10 @@ MISREADINGS: dict[str, Callable[[Operand], Geometry]] = {
     "from the start of its storage": lambda it: Geometry(it.geometry.strides),
     "with a last stride of 1": lambda it: Geometry((*it.geometry[0][:-1], 1), it.geometry.offset),
 }
+
+
+class LostPrecision(str):
+    """Describes a bug that is one of rounding, whether or not the kernel can be rerun wide."""
 
 
 def matching(case_runs: Sequence[CaseRun]) -> str:
@@ -89,7 +94,8 @@ def _catalogue(outputs: Sequence["_Output"]) -> Iterator[tuple[str, Callable[["_
     if all(it.fmt.has_nan for it in outputs):
         for mode, text in ROUNDINGS.items():
             hint = " (--precision truncate allows it)" if mode == "toward-zero" else ""
-            yield text + hint, partial(_Output.is_rounded, mode=mode)
+            kind = str if mode == "nearest-away" else LostPrecision
+            yield kind(text + hint), partial(_Output.is_rounded, mode=mode)
         yield "results that overflow are clamped to the largest value", _Output.is_saturated
         text = "subnormal results are flushed to zero (--precision ftz allows it)"
         yield text, _Output.is_flushed
@@ -105,16 +111,19 @@ def _catalogue(outputs: Sequence["_Output"]) -> Iterator[tuple[str, Callable[["_
     is_sum = bool(first.op.accuracy.factors)
     for narrow, text in CUTS.items():
         if narrow != "tf32" or first.op.accuracy.may_use_tf32:
-            yield f"operands are cut to {text}", partial(_Output.is_cut, narrow=narrow)
+            yield (
+                LostPrecision(f"operands are cut to {text}"),
+                partial(_Output.is_cut, narrow=narrow),
+            )
     if first.op.accuracy.may_use_tf32 and not is_sum and first.fmt.name == "f32":
         text = "the errors are those of products in TF32 (--precision tf32 allows them)"
-        yield text, partial(_Output.results_from, changes={}, word="tf32")
+        yield LostPrecision(text), partial(_Output.results_from, changes={}, word="tf32")
     if is_sum and all(it.fmt.has_inf for it in outputs):
         for narrow in ("f16", "bf16"):
             text = f"the errors are those of sums kept in {narrow} (--precision {narrow} allows it)"
-            yield text, partial(_Output.is_accumulated, narrow=narrow)
+            yield LostPrecision(text), partial(_Output.is_accumulated, narrow=narrow)
         text = "the errors are those of sums kept in the storage format, not in f32"
-        yield text, partial(_Output.is_accumulated, narrow=None)
+        yield LostPrecision(text), partial(_Output.is_accumulated, narrow=None)
     if first.fmt.is_float and any(it.got.size > FEW_VALUES for it in outputs):
         yield "the result is right but for a constant factor", _Output.is_scaled
     if any(len(np.unique(widen(it.got))) > 2 * FEW_VALUES for it in outputs):
@@ -147,6 +156,8 @@ class _Output:
             arguments = op.complete({**self.arguments, **changed})
             if misfit(self.returned, outputs := op.check(arguments)):
                 return False
+            if wides := self.case_run.wide_output:
+                return not assess_logic(op, wides, arguments, precision)
             got = typed(self.returned, outputs)
             found = assess(op, got, arguments, precision, self.case_run.probe)
             return not (found.failed or (found.vacuous and op.accuracy.is_data_dependent))

@@ -101,7 +101,8 @@ def _may_be_in_kernel(cause: Cause) -> bool:
     fault, smallest = cause.fault, cause.smallest
     is_of_launcher = fault.kind in ("wrong-shape", "wrong-dtype") or bool(smallest.site)
     is_of_launch = fault.kind == "launch-limit" and fault.limit != WRAP_LIMIT
-    return bool(smallest.trace.coverage) and not (is_of_launcher or is_of_launch)
+    # Edited kernels are not rerun wide, so every edit would seem to cure a hidden fault.
+    return bool(smallest.trace.coverage) and not (is_of_launcher or is_of_launch or fault.is_hidden)
 
 
 def _on_small_card(cause: Cause) -> Case:

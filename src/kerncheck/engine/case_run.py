@@ -46,6 +46,7 @@ POISONED = {
 SLIGHT = 1 / 32
 """An error below this share of the largest expected value is within 8 roundings of bf16."""
 TF32 = "f32 products are judged at TF32, which the kernel's tl.dot asks for or defaults to"
+REARRANGED = "it rounds in other places than the reference does; in float64 the two agree"
 
 
 @dataclass
@@ -64,6 +65,12 @@ class CaseRun:
     faults: dict[Symptom, Fault] = field(default_factory=dict)
     outside: str = ""
     """Why the case is outside the reference's domain."""
+    as_written: "CaseRun | None" = None
+    """If it passes only as a rearrangement of the definition, the failure that it is otherwise."""
+    is_confirmed: bool = False
+    """Whether a wide rerun of this very case has shown its logic to be right."""
+    wide_output: Sequence[Array] = ()
+    """For a fault that `is_hidden`, what shows it."""
 
     @property
     def call(self) -> Call:
@@ -123,7 +130,8 @@ class CaseRun:
     @property
     def notes(self) -> list[str]:
         trace, staged = self.observation.trace, self.worst and self.worst.staged
-        return [*trace.notes, *([TF32] if trace.tf32 else []), *([STAGED] if staged else [])]
+        rounding = [REARRANGED] if self.as_written else [STAGED] if staged else []
+        return [*trace.notes, *([TF32] if trace.tf32 else []), *rounding]
 
 
 def judge(

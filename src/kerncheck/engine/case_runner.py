@@ -22,6 +22,7 @@ from kerncheck.engine.budget import (
 )
 from kerncheck.engine.case_run import CaseRun, judge
 from kerncheck.engine.results import Result
+from kerncheck.engine.wide import Observe, excused, looked_at_closely
 from kerncheck.errors import OutsideDomain
 from kerncheck.numerics.accuracy import PROBES, Probe
 from kerncheck.numerics.precision import Precision
@@ -29,6 +30,9 @@ from kerncheck.ops.base.op import Op
 from kerncheck.runners.runner import BatchRunner, Runner
 from kerncheck.runners.trace import Observation
 from kerncheck.tracing.trace import TooCostly
+
+WIDE_STEPS = 4
+"""How many times the steps of a case its wide rerun may take."""
 
 
 @dataclass
@@ -39,6 +43,10 @@ class CaseRunner:
     runner: Runner
     precision: Precision
     budget: Budget
+    rearranged: frozenset[str] | None = None
+    """The formats in which a case may pass as a rearrangement. Until that is known, all are."""
+    looks_closely: bool = False
+    """Whether each 16-bit case that passes is rerun wide."""
 
     @cached_property
     def _batches(self) -> BatchRunner | None:
@@ -92,7 +100,20 @@ class CaseRunner:
             observation = observe_sampled(observe, calls, self.budget.sampled_steps)
         else:
             observation = observe(calls, steps)
-        return None if observation is None else self._judge(case, calls, observation)
+        if observation is None:
+            return None
+        case_run = self._judge(case, calls, observation)
+        if self.rearranged is None or case.format in self.rearranged:
+            case_run = excused(case_run, self.observer(steps, fresh_process))
+        if self.looks_closely:
+            case_run = looked_at_closely(case_run, self.observer(steps, fresh_process))
+        return case_run
+
+    def observer(self, steps: int, fresh_process: bool = False) -> Observe:
+        """Makes the wide reruns of a case that was given so many steps. A board makes none."""
+        observe = self.runner.observe_in_fresh_process if fresh_process else self.runner.observe
+        most = WIDE_STEPS * max(steps, self.budget.steps(True))
+        return lambda calls: None if self._batches else observe(calls, most)
 
     def memory_of(self, case: Case) -> int:
         """The bytes that the kernel's process takes for a call, which is not judged."""

@@ -12,6 +12,7 @@ from kerncheck.engine.covered_line import CoveredLine
 from kerncheck.engine.refusals import Refusals
 from kerncheck.engine.results import Result
 from kerncheck.numerics.precision import Precision
+from kerncheck.ops.base.slack import slack_by_output
 from kerncheck.options import Options
 from kerncheck.runners.runner import Runner
 from kerncheck.storage.bundle import Subject
@@ -36,10 +37,11 @@ class Check:
 
     def __post_init__(self) -> None:
         self.space.op.accuracy_under(self.precision)  # It refuses a standard that has no rules.
+        slack_by_output(self.space.op, self.precision.slack)
 
     @cached_property
     def precision(self) -> Precision:
-        return Precision.of(self.options.precision)
+        return Precision.of(self.options.precision, self.options.slack)
 
 
 @dataclass

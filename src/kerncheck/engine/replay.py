@@ -7,6 +7,7 @@ from kerncheck.cases.cuts import case_of
 from kerncheck.engine.budget import SAMPLED_STEPS
 from kerncheck.engine.case_run import CaseRun, judge
 from kerncheck.engine.case_runner import observe_sampled
+from kerncheck.engine.wide import reconsidered
 from kerncheck.errors import UsageError
 from kerncheck.numerics.precision import Precision
 from kerncheck.ops.base.op import Op
@@ -46,7 +47,9 @@ def replay(bundle: Bundle, op: Op, runner: Runner, fresh_process: bool = False) 
             observe_sampled(observe, calls, SAMPLED_STEPS) if is_sampled else observe(calls, STEPS)
         )
         assert observation
-        case_run = judge(op, calls, observation, Precision.of(subject.precision), subject.probe)
+        precision = Precision.of(subject.precision, subject.slack)
+        case_run = judge(op, calls, observation, precision, subject.probe)
+        case_run = reconsidered(case_run, lambda wide: observe(wide, STEPS))
         if case_run.faults:
             break
     return case_run

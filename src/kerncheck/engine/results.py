@@ -38,6 +38,10 @@ class Result:
     refused_non_finite: bool = False
     """Whether it raised on inputs that hold NaN or an infinity."""
     trace: Trace = field(default_factory=Trace)
+    as_written: "Result | None" = None
+    """If it passes only as a rearrangement of the definition, the failure that it is otherwise."""
+    is_confirmed: bool = False
+    """Whether a wide rerun of this very case has shown its logic to be right."""
 
     @classmethod
     def of(cls, case: Case, case_run: CaseRun) -> "Result":
@@ -65,6 +69,8 @@ class Result:
             site=raised.site if raised else "",
             refused_non_finite=raised is not None and not case_run.is_finite,
             trace=replace(trace, launches=list({it.kernel: it for it in trace.launches}.values())),
+            as_written=case_run.as_written and cls.of(case, case_run.as_written),
+            is_confirmed=case_run.is_confirmed,
         )
 
     @property

@@ -19,6 +19,7 @@ from kerncheck.engine.jobs import Jobs
 from kerncheck.engine.launch_limits import probe_limits
 from kerncheck.engine.refusals import Refusals
 from kerncheck.engine.results import Result
+from kerncheck.engine.rounding import look_closely, settle_rearrangements
 from kerncheck.ops.base.assessment import STAGED
 from kerncheck.runners.runner import BatchRunner, Runner
 from kerncheck.tracing.trace import TooCostly
@@ -130,6 +131,8 @@ class Stages:
         evidence.refusals = Refusals(results)
         evidence.refusals.investigate(results, case_runner, space)
         results[:] = map(evidence.refusals.settle, results)
+        settle_rearrangements(evidence, case_runner)
+        look_closely(evidence, case_runner)
         if self.check.options.fail_fast and any(map(self._is_sure_failure, results)):
             self.stop(FAILED)
             return

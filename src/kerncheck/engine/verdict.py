@@ -60,6 +60,7 @@ def _caveats(evidence: Evidence) -> list[str]:
         *(f"{name}={evidence.space.op.defaults[name]!r}" for name in evidence.unvaried),
         *evidence.space.op.caveats,
         *([f"precision {'+'.join(sorted(words))}"] if words else []),
+        *evidence.precision.slack_in_words,
         *evidence.bounds,
         *sorted({caveat for it in passed for caveat in it.trace.caveats}),
         *([f"{counted(idle, 'case')} ran none of its kernels"] if idle else []),

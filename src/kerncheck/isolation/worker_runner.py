@@ -114,6 +114,8 @@ class WorkerRunner:
             self._failed_probes += is_shape_only
             if is_shape_only:
                 return _too_costly()
+            if calls[-1].width:  # That is no call which the kernel has to take.
+                return Observation(skip_reason=("unjudged", "its wide rerun ends the worker"))
             return self._retry(failure, request, elements, history)
         seconds = time.monotonic() - start
         if elements > LEAST_TIMED_ELEMENTS:

@@ -17,6 +17,9 @@ Probe = Literal["signs", "bits", "one-hot"]
 """Inputs on which a sum is exact, or has one term, so that far less error is allowed."""
 PROBES: tuple[Probe, ...] = get_args(Probe)
 
+LOGIC_SLACK = 32
+"""Times the budget of f32, for a wide rerun. Constants that are typed to five digits then pass."""
+
 
 @dataclass(frozen=True)
 class Candidate:
@@ -44,6 +47,8 @@ class AccuracyResult:
     """Whether it is right only if intermediate values were rounded to the storage format."""
     vacuous: bool = False
     """Whether the budget is so wide that zeros would have passed."""
+    has_budget: bool = True
+    """False if the values are only moved or cast, so that no slack applies."""
     name: str = "out"
     remark: str = ""
     """Why the elements are wrong, if a statistic of them all is what failed."""
@@ -66,6 +71,10 @@ class Accuracy:
     """Whether the operator may hold matrix products, which a GPU can run in TF32."""
     is_data_dependent: ClassVar[bool] = False
     """Whether particular inputs, and not only long sums, can make the budget too wide to test."""
+    allows_rearranging: ClassVar[bool] = False
+    """Whether its budget follows one order of work, so that it heeds `Precision.is_rearranged`."""
+    judges_logic: ClassVar[bool] = False
+    """Whether it has `assess_logic`."""
 
     @property
     def factors(self) -> Mapping[str, int]:
@@ -96,6 +105,10 @@ class Accuracy:
             self.assess(replace(candidate, got=got, definition=lambda it=result, **_: it))
             for got, result in zip(gots, results, strict=True)
         ]
+
+    def assess_logic(self, wides: Sequence[Array], candidate: Candidate) -> list[AccuracyResult]:
+        """Judges outputs that were computed with no rounding to 16 bits, as results in f32."""
+        raise NotImplementedError
 
     def known_bugs(self) -> Mapping[str, "Accuracy"]:
         """Known bugs by description, each with the model that passes a kernel which has it."""
@@ -128,7 +141,8 @@ class Exact(Accuracy):
         if expected.dtype != fmt.dtype:
             expected = fmt.round(widen(expected))
         flushed = candidate.precision.flushed(fmt) if "ftz" in candidate.precision else 0
-        return within(candidate.got, expected, 0, flushed and flushed * (candidate.got == 0))
+        found = within(candidate.got, expected, 0, flushed and flushed * (candidate.got == 0))
+        return replace(found, has_budget=False)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import numpy as np
 
 from kerncheck.formats import FORMATS, Array, Format, format_of, widen
 from kerncheck.numerics.accuracy import (
+    LOGIC_SLACK,
     AccuracyResult,
     Candidate,
     Definition,
@@ -17,6 +18,8 @@ from kerncheck.numerics.accuracy import (
 )
 from kerncheck.numerics.compare.comparison import compare
 from kerncheck.numerics.dot import Dot, Sums
+from kerncheck.numerics.precision import Precision
+from kerncheck.numerics.slack import with_slack
 
 F32 = FORMATS["f32"]
 
@@ -47,6 +50,8 @@ class Chain(Dot):
     """Operands that make even a product of integers inexact."""
     offsets: tuple[str, ...] = ()
     """Operands that are subtracted from the factors."""
+
+    judges_logic = True
 
     def __str__(self) -> str:
         return f"{super().__str__()}, carried through each later step"
@@ -85,6 +90,17 @@ class Chain(Dot):
             return replace(found, wrong=wrong)
         wrong = outside(min(narrow, key=lambda it: it.digits))
         return replace(found, wrong=wrong, staged=wrong is None)
+
+    def assess_logic(self, wides: Sequence[Array], candidate: Candidate) -> list[AccuracyResult]:
+        (wide,) = wides
+        if not (format_of(wide).is_float and wide.itemsize > 2):
+            return [AccuracyResult(wide, wide, 0.0)]
+        unstaged = replace(candidate, precision=Precision.of("single-rounding"), probe=None)
+        return with_slack(
+            lambda gots: [self.assess(replace(unstaged, got=gots[0]))],
+            [F32.round(widen(wide))],
+            [LOGIC_SLACK],
+        )
 
     def _product_alone(self, args: dict[str, Array | None]) -> Array:
         """The product before anything is added to it."""

@@ -13,16 +13,25 @@ from kerncheck.cases.values import as_made
 from kerncheck.cases.wording import counted, describe, difference, either
 from kerncheck.diagnosis.explanation import Explanation
 from kerncheck.diagnosis.picture import Picture
+from kerncheck.diagnosis.rounding import Logic
 from kerncheck.diagnosis.suspects import Suspect
 from kerncheck.engine.case_run import POISONED
 from kerncheck.ops.base.op import Op
 from kerncheck.reports.conditions import any_of, assumption, excluding_flags
 from kerncheck.reports.error_map import error_map, region
-from kerncheck.reports.text import HEADINGS, Line, clipped, heading_when
+from kerncheck.reports.text import Line, clipped, heading_of, heading_when
 from kerncheck.tracing.trace import Kind, Settings
 
 MOST_PASSES = 3
 LONGEST_SOURCE = 100
+LOGIC: dict[Logic, str] = {
+    "": "",
+    "right": "right: the errors vanish when it is rerun in float64",
+    "wrong": "wrong: the errors stay when it is rerun in float64",
+    "hidden": "wrong, by less than 16-bit rounding (--precision approximate allows it)",
+    "unknown": "unknown, as it cannot be rerun in float64; rounding the inputs would explain the "
+    "errors, so if it only rearranges the reference, add --slack",
+}
 
 
 @dataclass(frozen=True)
@@ -44,6 +53,8 @@ class Finding:
         passes: Single changes to the smallest case with which it passes.
         after: The call that must come first.
         cause: A known bug that reproduces the output, or what the kernel assumes.
+        lost_precision: Whether its wrong values come of rounding, and not of wrong logic.
+        logic: What a rerun in float64 says of errors that may be rounding.
         narrow: The flags that leave out the cases that show it.
         site: The source line to blame, as `file.py:31`.
         suspects: Up to three lines at which to mend it, likeliest first, each as `file.py:31`.
@@ -72,6 +83,8 @@ class Finding:
     suspects: list[str] = field(default_factory=list)
     sources: list[str] = field(default_factory=list)
     when_inputs: str = ""
+    lost_precision: bool = False
+    logic: str = ""
 
     @classmethod
     def of(cls, op: Op, found: Explanation) -> "Finding":
@@ -91,6 +104,8 @@ class Finding:
             passes=_passes(op, found),
             after=_earlier_calls(op, found.case),
             cause="; ".join(_reasons(found)),
+            lost_precision=found.rounding.is_lost,
+            logic=LOGIC[found.rounding.logic],
             narrow=excluding_flags(found.excludable) if found.excludable else "",
             site=found.fault.site,
             settings=found.settings,
@@ -101,7 +116,7 @@ class Finding:
     @property
     def heading(self) -> str:
         """Its kind in words, as `unwritten output`."""
-        return HEADINGS[self.kind]
+        return heading_of(self.kind, self.lost_precision)
 
     @property
     def summary(self) -> str:
@@ -109,7 +124,7 @@ class Finding:
         when = self.when
         if self.when_inputs not in ("", when):
             when = f"{self.when_inputs} ({when})"
-        head = f"{heading_when(self.kind, when)}: {self.pattern}"
+        head = f"{heading_when(self.heading, when)}: {self.pattern}"
         lines = f"look at {either(self.suspects)}" if self.suspects else ""
         return "; ".join(filter(None, [head, self.cause, f"smallest case {self.smallest}", lines]))
 
@@ -124,6 +139,7 @@ class Finding:
             "pattern": self.pattern,
             "map": "\n".join(self.map),
             "cause": self.cause,
+            "logic": self.logic,
             "look at": "\n".join(self._suspect_rows()),
             "narrow": self.narrow and f"{others}to leave these out, add {self.narrow}",
             "replay": self.bundle and f"kerncheck replay {shlex.quote(str(self.bundle))}",

@@ -8,18 +8,19 @@ from typing import Any, get_args
 
 from kerncheck.cases.wording import counted
 from kerncheck.diagnosis.diagnose import Diagnosis
-from kerncheck.engine.case_run import CaseRun, Outcome
+from kerncheck.engine.case_run import REARRANGED, CaseRun, Outcome
 from kerncheck.engine.check import INTERRUPTED, Evidence
 from kerncheck.engine.covered_line import CoveredLine
 from kerncheck.engine.reasons import reasons
 from kerncheck.engine.tested import Aspect, lacking, largest_errors, tested
 from kerncheck.engine.verdict import Verdict, conclude, decide
+from kerncheck.numerics.precision import Precision
 from kerncheck.ops.base.assessment import STAGED
 from kerncheck.ops.base.op import Op
 from kerncheck.reports.coverage import coverage_line
 from kerncheck.reports.files import Outputs
 from kerncheck.reports.finding import Finding
-from kerncheck.reports.text import HEADINGS, Line, plain
+from kerncheck.reports.text import Line, heading_of, plain
 
 VERSION = 2
 MOST_REASONS = 3
@@ -48,6 +49,7 @@ class Report:
         untested: Optional arguments that no case varies.
         notes: Anything else that bears on the verdict.
         precision: The `precision` that it was judged at.
+        slack: The `slack` that it was judged with, by output or under `"all"`.
         seed: The seed that repeats the check.
         tested: By format, rank, layout, size and so on: the outcomes of the cases with each value.
         largest_errors: By format and outcome, the histogram of each case's largest error in ULPs.
@@ -69,6 +71,7 @@ class Report:
     untested: list[str]
     notes: list[str]
     precision: str
+    slack: dict[str, float]
     seed: int
     tested: dict[str, Aspect]
     largest_errors: dict[str, dict[str, list[int]]]
@@ -83,7 +86,7 @@ class Report:
         conclusion = conclude(evidence)
         notes = [*(note for result in results for note in result.notes), *evidence.notes]
         # A real fault's smallest errors fit the budget for stages too, so the note would mislead.
-        notes = [note for note in notes if note != STAGED or not tally["failed"]]
+        notes = [note for note in notes if note not in (STAGED, REARRANGED) or not tally["failed"]]
         return cls(
             op=space.op.name,
             kernel=evidence.kernel,
@@ -98,6 +101,7 @@ class Report:
             untested=[*lacking(space), *space.op.unvaried],
             notes=list(dict.fromkeys(notes)),
             precision=str(evidence.precision),
+            slack=dict(evidence.precision.slack),
             seed=space.seed,
             tested=tested(results, space),
             largest_errors=largest_errors(results),
@@ -147,6 +151,8 @@ class Report:
         if self.passed:
             return "PASS", f"for {domain}; {tallies}"
         taken = f"; it accepts {domain}" if domain else ""
+        if self.slack:
+            tallies += f" with {' and '.join(Precision.of(None, self.slack).slack_in_words)}"
         return self.verdict.upper(), f"{self.kernel}: {tallies}{taken}"
 
     def lines(self) -> Iterator[Line]:
@@ -209,8 +215,9 @@ def replayed(op: Op, case_run: CaseRun) -> tuple[Verdict, list[Line]]:
     verdict = decide(bool(faults), doubts)
     texts = {
         "pass": "the saved case now passes",
-        "fail": ", ".join(HEADINGS[fault.kind] for fault in faults),
+        "fail": ", ".join(heading_of(it.kind, it.is_rounding) for it in faults),
         "inconclusive": "".join(doubts),
     }
-    heading = verdict.upper(), f"{op.name}: {texts[verdict]}"
+    slack = " and ".join(case_run.precision.slack_in_words)
+    heading = verdict.upper(), f"{op.name}: {texts[verdict]}{slack and f', with {slack}'}"
     return verdict, [heading, ("case", case), *(("pattern", fault.message) for fault in faults)]

@@ -9,7 +9,7 @@ from kerncheck.cases.wording import counted
 from kerncheck.engine.verdict import Verdict
 from kerncheck.errors import EXIT_CODES
 from kerncheck.reports.known import Pin, objection
-from kerncheck.reports.text import Line, Reportable, heading_when
+from kerncheck.reports.text import Line, Reportable, heading_of, heading_when
 
 VERSION = 2
 
@@ -102,7 +102,8 @@ class Entry:
         if self.status != "fail" or self.objection or not self.findings:
             return self.message
         first = self.findings[0]
-        return heading_when(first["kind"], first["when"]) if "when" in first else "saved finding"
+        heading = heading_of(first["kind"], first.get("lost_precision", False))
+        return heading_when(heading, first["when"]) if "when" in first else "saved finding"
 
     def to_dict(self) -> dict[str, Any]:
         return {"status": self.status, **{k: it for k, it in asdict(self).items() if k != "files"}}

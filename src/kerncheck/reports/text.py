@@ -37,8 +37,11 @@ class Reportable(Protocol):
     def to_dict(self) -> dict[str, Any]: ...
 
 
-def heading_when(kind: str, when: str) -> str:
-    heading = HEADINGS.get(kind, kind)
+def heading_of(kind: str, lost_precision: bool = False) -> str:
+    return "lost precision" if lost_precision else HEADINGS.get(kind, kind)
+
+
+def heading_when(heading: str, when: str) -> str:
     return f"{heading} when {when}" if when else heading
 
 

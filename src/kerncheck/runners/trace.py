@@ -1,6 +1,7 @@
 """What a runner learns from one call of a kernel."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 from kerncheck.formats import Array
 from kerncheck.tracing.blame import Raised
@@ -22,6 +23,8 @@ class Observation:
     raised: Raised | None = None
     skip_reason: SkipReason | None = None
     """Why there is no output, if that is no fault of the kernel's."""
+    widened: Literal["", "partly", "wholly"] = ""
+    """Of a wide rerun: whether no rounding to 16 bits can have reached the output."""
     memory: int = 0
     """The bytes that the call took at its peak, if it was asked to measure them."""
     spoils_process: bool = False

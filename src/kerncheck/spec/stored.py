@@ -7,7 +7,7 @@ from kerncheck.cases.call import Call
 from kerncheck.cases.space import SearchSpace
 from kerncheck.errors import UsageError, require_extra
 from kerncheck.numerics.precision import Precision
-from kerncheck.options import Options
+from kerncheck.options import Options, slack_factors
 from kerncheck.spec.check_spec import CheckSpec, part_of
 from kerncheck.spec.kernels import KERNELS, SharedLibrary
 from kerncheck.spec.oracles import KernelBench, Operator, Oracle, TorchReference, TosaFunction
@@ -34,6 +34,7 @@ def subject_of(
         reference=oracle if isinstance(oracle, Reference) else None,
         backward=spec.options.backward,
         launch=launch,
+        slack=slack_factors(spec.options.slack),
     )
 
 

@@ -53,6 +53,7 @@ class Subject:
     backward: bool = False
     launch: dict[str, str] = field(default_factory=dict)
     """The options that say how to call the kernel: its target, or those of another language."""
+    slack: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -50,7 +50,8 @@ def rerun(check: Check, runner: Runner, shown: Path) -> Iterator[Saved]:
         if not _is_covered(bundle.calls[-1], check):
             yield Saved(place, "outside", OUTSIDE)
             continue
-        bundle = replace(bundle, subject=replace(bundle.subject, precision=str(check.precision)))
+        subject = replace(bundle.subject, precision=str(check.precision), slack=check.subject.slack)
+        bundle = replace(bundle, subject=subject)
         try:
             case_run = replay(bundle, check.space.op, runner, fresh_process=True)
         except UsageError as misfit:

@@ -57,6 +57,7 @@ def _of_files(spec: CheckSpec, folder: Path) -> Tests:
 def _of_options(spec: CheckSpec) -> Tests:
     is_built_in = bool(spec["op"] and ":" not in spec["op"])
     yield "precision", partial(Precision.of, spec.options.precision)
+    yield "slack", partial(Precision.of, spec.options.precision, spec.options.slack)
     yield "timeout", partial(require_timeout, spec.options.timeout)
     yield "dtypes", lambda: list(map(format_of, listed(spec["dtypes"] or [])))
     yield "dims", lambda: [Dim.of(*it) for it in (spec["dims"] or {}).items()]

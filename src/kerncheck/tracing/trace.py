@@ -47,6 +47,10 @@ class Fault:
     """For wrong elements, the kind of poisoned memory that they hold."""
     returned: str = ""
     """For a wrong format, the one that the kernel's only output has."""
+    is_hidden: bool = False
+    """For wrong values: 16-bit rounding could have made them, but a wide rerun shows it did not."""
+    is_rounding: bool = False
+    """For wrong values: they are right when the kernel is rerun in float64."""
 
 
 @dataclass(slots=True)

@@ -1,6 +1,7 @@
 """Runs Triton's front end on a launch, and rewords its errors."""
 
 import ast
+from contextlib import nullcontext
 from traceback import walk_tb
 from typing import Any
 
@@ -50,12 +51,16 @@ class BlockTooLarge(CompileError):
     pass
 
 
-def front_end(bound: Bound, options: compat.Options) -> str | BaseException:
+def front_end(
+    bound: Bound, options: compat.Options, keeps_constants: bool = False
+) -> str | BaseException:
     """The launch's IR, or the exception that the launch is to raise."""
     kernel, target, types = bound.source.kernel, bound.source.target, [it for it, _ in bound.pairs]
     failed_assertions: list[tuple[str, str, int]] = []
     try:
-        return compat.generic_ir(kernel, bound.arguments, types, options, target, failed_assertions)
+        with compat.unrounded_constants() if keeps_constants else nullcontext():
+            arguments = bound.arguments
+            return compat.generic_ir(kernel, arguments, types, options, target, failed_assertions)
     except compat.CompilationError as error:
         if failed_assertions:  # The kernel had said that it would not work.
             reason, file, line = failed_assertions[0]

@@ -62,6 +62,9 @@ class Launcher:
     def _translated(self, bound: Bound, watches_wraps: bool = False) -> Translation:
         return translated(bound, watches_wraps)
 
+    def _arguments(self, bound: Bound, program: Program) -> Arguments:
+        return Arguments(bound, program, self._tensors)
+
     def _scratch_blocks(self, blocks: int) -> int:
         return blocks
 
@@ -71,7 +74,7 @@ class Launcher:
         return launch.run(execution, 0, count, self._coverage[execution.program], resident)
 
     def _execute(self, bound: Bound, program: Program, grid: Grid) -> None:
-        arguments, count = Arguments(bound, program, self._tensors), grid[0] * grid[1] * grid[2]
+        arguments, count = self._arguments(bound, program), grid[0] * grid[1] * grid[2]
         if watches_wraps := arguments.memory.is_huge:
             program = self._translated(bound, watches_wraps).program
         execution = Execution(program, arguments.memory, arguments.words, grid, self._steps)

@@ -11,7 +11,7 @@ from kerncheck.emulation.triton.bound import Bound, Pair, with_hints
 from kerncheck.emulation.triton.cache_keys import digest, folder
 from kerncheck.emulation.triton.compile_errors import executor_failure, front_end
 from kerncheck.emulation.triton.fingerprint import Fingerprint
-from kerncheck.emulation.triton.translate import Translation, translate
+from kerncheck.emulation.triton.translate import Translation, Variant, translate
 from kerncheck.simd import vector_bytes
 
 Outcome = Translation | BaseException
@@ -22,18 +22,19 @@ _translating = threading.RLock()
 """Triton's front end is patched while it runs, and so is standard output."""
 
 
-def translated(bound: Bound, watches_wraps: bool = False) -> Translation:
+def translated(bound: Bound, watches_wraps: bool = False, width: str = "") -> Translation:
     """Raises what a launch raises if the compiler rejects the specialisation or the options."""
-    outcome = _by_launch.get((bound.key, watches_wraps))
+    variant = Variant(watches_wraps, width)
+    outcome = _by_launch.get((bound.key, variant))
     if outcome is None:
         with _translating:
-            outcome = _by_launch[bound.key, watches_wraps] = _outcome(bound, watches_wraps)
+            outcome = _by_launch[bound.key, variant] = _outcome(bound, variant)
     if isinstance(outcome, BaseException):
         raise outcome.with_traceback(None)
     return outcome
 
 
-def _outcome(bound: Bound, watches_wraps: bool) -> Outcome:
+def _outcome(bound: Bound, variant: Variant) -> Outcome:
     source = bound.source
     options = compat.compiler_options(source.kernel, bound.options, source.target)
     # The hints that Triton adds by itself are true, and so change no result.
@@ -42,10 +43,10 @@ def _outcome(bound: Bound, watches_wraps: bool) -> Outcome:
     pairs = [
         with_hints(pair, _if_constant) for pair in zip(kinds, bound.arguments.values(), strict=True)
     ]
-    given = Fingerprint([pairs, options.key, watches_wraps])
+    given = Fingerprint([pairs, options.key, *variant])
     key = source, *given.parts, None if given.is_complete else bound.key
     if key not in _by_code:
-        _by_code[key] = _through_disk(bound, options, given, watches_wraps)
+        _by_code[key] = _through_disk(bound, options, given, variant)
     return _by_code[key]
 
 
@@ -54,7 +55,7 @@ def _if_constant(kind: Any, value: Any) -> Pair:
 
 
 def _through_disk(
-    bound: Bound, options: compat.Options, given: Fingerprint, watches_wraps: bool
+    bound: Bound, options: compat.Options, given: Fingerprint, variant: Variant
 ) -> Outcome:
     fingerprint = bound.source.fingerprint
     is_cached = fingerprint.is_complete and given.is_complete
@@ -64,11 +65,11 @@ def _through_disk(
         if is_cached and (path := folder(kernel).get_file(name)):
             kept: Translation = pickle.loads(Path(path).read_bytes())
             return kept
-    text = front_end(bound, options)
+    text = front_end(bound, options, keeps_constants=bool(variant.width))
     if isinstance(text, BaseException):
         return text
     try:
-        translation = translate(text, bound.source.target, bound.site, watches_wraps)
+        translation = translate(text, bound.source.target, bound.site, variant)
     except Exception as error:
         raise executor_failure(bound, error) from error
     with suppress(OSError):

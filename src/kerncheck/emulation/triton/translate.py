@@ -12,6 +12,7 @@ from kerncheck.emulation.targets import Target
 from kerncheck.emulation.triton import ttir
 from kerncheck.emulation.triton.lowering import Lowering, Value
 from kerncheck.emulation.triton.rules import RULES, control, descriptors
+from kerncheck.emulation.triton.wide import WideLowering
 from kerncheck.emulation.triton.wrapping import WrapWatcher
 from kerncheck.tracing.sites import Site
 
@@ -22,9 +23,18 @@ class Translation(NamedTuple):
     """What a card wants from `triton.set_allocator` for each program."""
 
 
-def translate(text: str, target: Target, site: Site, watches_wraps: bool) -> Translation:
+class Variant(NamedTuple):
+    watches_wraps: bool = False
+    width: str = ""
+    """For a wide rerun, its format."""
+
+
+def translate(text: str, target: Target, site: Site, variant: Variant) -> Translation:
     """`site` is the kernel's own, for whatever has no line."""
-    kind, functions = WrapWatcher if watches_wraps else Lowering, ttir.read(text, LIBRARY_FOLDER)
+    functions = ttir.read(text, LIBRARY_FOLDER)
+    if variant.width:
+        return lowered(WideLowering(functions, target, variant.width), site)
+    kind = WrapWatcher if variant.watches_wraps else Lowering
     translation = lowered(kind(functions, RULES, target), site)
     translation.program.origin = zlib.compress(text.encode(), 1)
     return translation

@@ -113,10 +113,16 @@ class Graph:
         """The 16-bit format in which a kernel may keep what leads to an output, if there is one."""
         fmt = format_of(self.eager[output])
         if fmt.is_float and fmt.bits >= 16:
-            candidates = {getattr(torch, fmt.dtype.name)}
-        else:
-            candidates = {node.dtype for node in self.nodes if not node.inputs}
-        return next((it for it in (torch.bfloat16, torch.float16) if it in candidates), None)
+            return _coarsest_stage({getattr(torch, fmt.dtype.name)})
+        return self.input_stage
+
+    @property
+    def input_stage(self) -> torch.dtype | None:
+        return _coarsest_stage({node.dtype for node in self.nodes if not node.inputs})
+
+
+def _coarsest_stage(formats: set[torch.dtype]) -> torch.dtype | None:
+    return next((it for it in (torch.bfloat16, torch.float16) if it in formats), None)
 
 
 def ancestors(nodes: Sequence[Node], outputs: Iterable[Node]) -> list[Node]:

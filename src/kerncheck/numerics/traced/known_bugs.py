@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
-from typing import Any
 
 from torch import Tensor
 
 from kerncheck.errors import UsageError
+from kerncheck.numerics.traced.copies import changed
 from kerncheck.numerics.traced.graph import Graph, Node, origin
 
 Step = Callable[..., Tensor]
@@ -119,19 +118,4 @@ def with_bug(graph: Graph, text: str) -> Graph:
     steps = {node: step for node in graph.nodes if (step := KNOWN_BUGS[text](node))}
     if not steps:
         raise UsageError(f"no step allows that {text}")
-    copies: dict[Node, Node] = {}
-
-    def copied(arg: Any) -> Any:
-        return (
-            list(map(copied, arg))
-            if type(arg) is list
-            else copies[arg]
-            if type(arg) is Node
-            else arg
-        )
-
-    for node in graph.nodes:
-        copies[node] = replace(
-            node, function=steps.get(node, node.function), args=copied([*node.args])
-        )
-    return Graph([*copies.values()], copied(graph.outputs), graph.eager, matches_eager=False)
+    return changed(graph, lambda node: {"function": steps.get(node, node.function)})

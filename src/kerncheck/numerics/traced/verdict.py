@@ -15,6 +15,7 @@ from kerncheck.numerics.precision import Precision
 from kerncheck.numerics.traced.choices import value_gap
 from kerncheck.numerics.traced.exactness import exact_outputs
 from kerncheck.numerics.traced.graph import Graph, Node, ancestors
+from kerncheck.numerics.traced.input_noise import without_input_noise
 from kerncheck.numerics.traced.rules import Kind
 from kerncheck.numerics.traced.samples import Arithmetic, Sampler
 from kerncheck.numerics.traced.undecided import SAMPLES_FOR_FLIPS, Undecided
@@ -43,11 +44,17 @@ def assess(
     for arithmetic in dict.fromkeys(it.arithmetic for it in outputs):
         _decide(graph, [it for it in outputs if it.arithmetic == arithmetic], arithmetic)
     if any(it.positions.size and it.errs_as_torch_does() for it in outputs):
-        torchs = assess(replace(graph, matches_eager=False), graph.eager, precision, is_probe)
+        as_written = replace(precision, is_rearranged=False)
+        torchs = assess(replace(graph, matches_eager=False), graph.eager, as_written, is_probe)
         for output, own in zip(outputs, torchs, strict=True):
             if own.wrong is not None and output.errs_as_torch_does():
                 output.positions = output.positions[:0]
-    return [it.assessment() for it in outputs]
+    found = [it.assessment() for it in outputs]
+    if not precision.is_rearranged:
+        return found
+    # On a probe, only an accumulator that is too narrow makes an error, however small.
+    inexact = [at for at, it in enumerate(found) if it.has_budget and not are_exact[at]]
+    return without_input_noise(graph, found, inexact)
 
 
 def _decide(graph: Graph, outputs: Sequence["_Output"], strict: Arithmetic) -> None:
@@ -109,9 +116,10 @@ class _Output:
         self.eager = graph.eager[position] if graph.matches_eager else None
         self.expected, fmt = as_numpy(graph.exact[self.node]), format_of(got)
         working = FORMATS["f64" if fmt.name == "f64" else "f32"]
-        self.arithmetic = Arithmetic(
-            precision, working, is_exact, stage=graph.stage_format(position)
-        )
+        stage = graph.stage_format(position)
+        if is_exact and precision.is_rearranged:  # What leads to an f32 result may be stored too.
+            stage = stage or graph.input_stage
+        self.arithmetic = Arithmetic(precision, working, is_exact, stage=stage)
         self.is_staged, self.bias, self.untestable, self.max_ulps = False, 0.0, 0, 0.0
         self.positions = np.empty(0, int)
         """The elements that are not yet known to be right."""
@@ -212,6 +220,7 @@ class _Output:
             wrong = np.zeros(self.got.shape, bool)
             wrong.flat[self.positions] = True
         found = AccuracyResult(self.got, self.expected, self.max_ulps, wrong, self.bias)
+        found = replace(found, has_budget=not self.node.is_exact)
         if found.failed:
             return found
         return replace(found, staged=self.is_staged, vacuous=self.untestable > self.got.size / 2)

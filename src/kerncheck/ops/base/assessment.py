@@ -9,8 +9,10 @@ import numpy as np
 from kerncheck.formats import Array, format_of
 from kerncheck.numerics.accuracy import AccuracyResult, Arguments, Candidate, Probe, if_any
 from kerncheck.numerics.precision import Precision
+from kerncheck.numerics.slack import with_slack
 from kerncheck.ops.base.op import Op, Output
 from kerncheck.ops.base.slabs import Slab
+from kerncheck.ops.base.slack import slack_by_output
 
 VACUOUS = "the budget is so wide at this length and precision that zeros would pass"
 STAGED = "right only if values are rounded to the storage format between stages"
@@ -49,10 +51,17 @@ def assess(
     Of several wrong outputs it picks the smallest, such as a scale, which is the likelier cause.
     """
     with np.errstate(all="ignore"):
-        candidate = Candidate(got[0], op.definition, arguments, precision, probe)
         standard = op.accuracy_under(precision)
-        each = zip((standard or op.accuracy).assess_each(got, candidate), op.outputs, strict=True)
-        found = [replace(it, name=name) for it, name in each]
+
+        def assess_each(gots: Sequence[Array]) -> list[AccuracyResult]:
+            candidate = Candidate(gots[0], op.definition, arguments, precision, probe)
+            return (standard or op.accuracy).assess_each(gots, candidate)
+
+        if precision.slack:
+            found = with_slack(assess_each, got, slack_by_output(op, precision.slack))
+        else:
+            found = assess_each(got)
+        found = [replace(it, name=name) for it, name in zip(found, op.outputs, strict=True)]
         if op.allows and not standard and any(it.wrong is not None for it in found):
             found = list(
                 map(_without_allowed, found, op.each(op.allows(op.packed(got), **arguments)))

@@ -69,7 +69,7 @@ def _floats(draw: Draw, name: str, place: int, has_products: bool, large: float)
     scale, shift = {
         SMALL: (2**-7, 0),
         LARGE: (max(16 if has_products else 300, large), 0),
-        OFFSET: (1, 16 if has_products else 1000 if fmt.bits > 16 else 100),
+        OFFSET: (1, 16 if has_products else 100 if fmt.name == "f16" else 1000),
         LOW: (1, 128 if place else -128) if has_products else (1, depth),
         FLAT: (2**-7, 1),
     }[draw.pattern]

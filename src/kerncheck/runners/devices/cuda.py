@@ -60,7 +60,9 @@ class Gpu(TorchCpu):
             from kerncheck.runners.triton.compiled import compiling
 
             stack.enter_context(compiling(context.trace, context.call.config))
-        stack.enter_context(PoisonedAllocations(context.allocations, self.device, self.tensor_of))
+        if not self.enter_wide_hooks(context, stack):
+            allocations = context.allocations
+            stack.enter_context(PoisonedAllocations(allocations, self.device, self.tensor_of))
 
     def skip_reason(self, error: BaseException) -> str | None:
         return "the GPU is out of memory" if isinstance(error, torch.OutOfMemoryError) else None

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kerncheck.cases.call import Call
 from kerncheck.cases.memory import Arena
@@ -16,6 +16,9 @@ from kerncheck.runners.devices.guarded import GuardedTensor
 from kerncheck.tracing.patches import Patches
 from kerncheck.tracing.trace import Region, Skipped, Trace
 
+if TYPE_CHECKING:
+    from kerncheck.runners.wide.shadows import Shadows
+
 
 @dataclass
 class CallContext:
@@ -26,6 +29,8 @@ class CallContext:
     max_steps: int
     trace: Trace
     allocations: Allocations = field(default_factory=Allocations)
+    shadows: "Shadows | None" = None
+    """The wide copies of its tensors, in a wide rerun."""
 
     def region_of(self, address: int) -> Region | None:
         arenas = [(it.arena, name) for name, it in self.operands.items()]
@@ -97,7 +102,7 @@ class TorchCpu(Device):
         from kerncheck.runners.devices.shape_only import shapes_only
         from kerncheck.runners.devices.torch_memory import PoisonedAllocations
 
-        call = context.call
+        call, is_wide = context.call, self.enter_wide_hooks(context, stack)
         if call.multiprocessors:
             stack.enter_context(targeting(None, call.multiprocessors))
         if "triton" in sys.modules:
@@ -110,17 +115,26 @@ class TorchCpu(Device):
                     config=call.config,
                     max_steps=context.max_steps,
                     region_of=context.region_of,
-                    launcher=launcher_for(call),
-                    compiles=not call.probe,
+                    launcher=launcher_for(call, context.shadows),
+                    compiles=not (call.probe or is_wide),
                 )
             )
-        stack.enter_context(
-            shapes_only(context.trace)
-            if call.is_shape_only
-            else PoisonedAllocations(context.allocations)
-        )
+        if call.is_shape_only:
+            stack.enter_context(shapes_only(context.trace))
+        elif not is_wide:
+            stack.enter_context(PoisonedAllocations(context.allocations))
         if self.as_cuda:
             stack.enter_context(fake_cuda(operands=[it.tensor for it in context.operands.values()]))
+
+    def enter_wide_hooks(self, context: CallContext, stack: ExitStack) -> bool:
+        """Whether the call is a wide rerun."""
+        if width := context.call.width:
+            from kerncheck.runners.wide.operators import enter_wide_modes
+            from kerncheck.runners.wide.shadows import Shadows
+
+            context.shadows = Shadows(width, (it.tensor for it in context.operands.values()))
+            enter_wide_modes(context.shadows, stack)
+        return bool(width)
 
     def skip_reason(self, error: BaseException) -> str | None:
         return skip_reason_for(error, self.as_cuda)

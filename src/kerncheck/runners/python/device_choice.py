@@ -32,6 +32,10 @@ class DeviceChoice:
         return not self._works_on_cpu
 
     @property
+    def is_on_cuda(self) -> bool:
+        return self._on_cuda or self.needs_cuda
+
+    @property
     def may_change(self) -> bool:
         """Whether some call, which depends on those before it, may yet show a path for CUDA."""
         return not self._on_cuda and bool(self._reachable.names & _DEVICE_WORDS)

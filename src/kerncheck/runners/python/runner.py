@@ -4,6 +4,7 @@ import math
 import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from kerncheck.runners.python.outputs import contents, read_outputs, tensors_in
 from kerncheck.runners.python.own_code import OwnCode
 from kerncheck.runners.runner import Arrays, CallOptions
 from kerncheck.runners.trace import Observation
+from kerncheck.runners.wide.arrays import with_wide_operands
 from kerncheck.tracing.blame import Raised, blame
 from kerncheck.tracing.trace import (
     Declined,
@@ -96,7 +98,7 @@ class PythonRunner:
         # A GPU has no sparse memory, so the cases that need it run on the CPU.
         run = self._on_cpu if self.device == "cpu" or calls[-1].is_sparse else self._on_gpu
         try:
-            return run(calls, max_steps)
+            return self._wide(calls, max_steps) if calls[-1].width else run(calls, max_steps)
         except MemoryError as error:
             return Observation(skip_reason=("unjudged", str(error) or "out of memory"))
 
@@ -114,6 +116,17 @@ class PythonRunner:
         """Load what kerncheck needs for a call, without calling the kernel."""
         if self.arrays == "torch" and "triton" in sys.modules:
             import kerncheck.runners.triton  # noqa: F401
+
+    def _wide(self, calls: Sequence[Call], max_steps: int) -> Observation:
+        """It leaves what is guessed of the kernel as it is. Only the executor can widen Triton."""
+        if self.arrays == "numpy":
+            observed = self._attempt(list(map(with_wide_operands, calls)), max_steps, Device())
+            return replace(observed, widened="partly")
+        if self.device == "cpu" or self._device_choice.leads_to_triton:
+            return self._attempt(calls, max_steps, TorchCpu(self._device_choice.is_on_cuda))
+        from kerncheck.runners.devices.cuda import Gpu
+
+        return self._attempt(calls, max_steps, Gpu(self.device))
 
     def _on_gpu(self, calls: Sequence[Call], max_steps: int) -> Observation:
         from kerncheck.runners.devices.cuda import Gpu
@@ -216,6 +229,10 @@ class PythonRunner:
             observation.skip_reason = trace.unrun
             if not (trace.unrun or context.call.is_shape_only):
                 observation.output = read_outputs(result, outs, self.signature.outputs, trace)
+            if (shadows := context.shadows) and observation.output:
+                tensors = outs or tensors_in(result, len(self.signature.outputs)) or []
+                observation.output = shadows.values_of(tensors)
+                observation.widened = "wholly" if shadows.is_complete else "partly"
         if type(device) is Device:  # NumPy arrays go to code of their own.
             trace.idle = ""
         if not observation.skip_reason:

@@ -29,6 +29,10 @@ def _dot(lowering: Lowering, operation: Operation, a: Tile, b: Tile, total: Tile
     asm = lowering.asm
     if a.dtype == "f32" and operation.number("inputPrecision") == 0:
         a, b = _truncated(asm, a), _truncated(asm, b)
+    return exact_dot(asm, operation, a, b, total)
+
+
+def exact_dot(asm: Assembler, operation: Operation, a: Tile, b: Tile, total: Tile) -> Tile:
     return _product(asm, a, b, total, operation.types[0], operation.operand_types[0].shape[-1])
 
 

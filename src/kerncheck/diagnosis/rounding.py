@@ -1,0 +1,46 @@
+"""Says whether a cause's wrong values come of lost precision or of wrong logic."""
+
+from typing import Literal, NamedTuple
+
+from kerncheck.diagnosis.cause import Cause
+from kerncheck.diagnosis.known_bugs import LostPrecision
+from kerncheck.engine.budget import MOST_STEPS
+from kerncheck.engine.case_run import OUTPUT, CaseRun
+from kerncheck.engine.wide import Rerun, has_wrong_values, within_input_noise
+
+Logic = Literal["", "right", "wrong", "hidden", "unknown"]
+
+
+class Rounding(NamedTuple):
+    is_lost: bool = False
+    logic: Logic = ""
+    """Empty where the errors are plainly not those of rounding, or nothing can be said."""
+    is_excusable: bool = False
+    """Whether the smallest case, by itself, might pass as a rearrangement."""
+
+
+def rounding_of(cause: Cause, case_run: CaseRun | None, bug: str) -> Rounding:
+    """`case_run` is that of the smallest case, and `bug` the known one that fits."""
+    if case_run is None or cause.reproducer.symptom != OUTPUT:
+        return Rounding()
+    if (fault := case_run.faults[OUTPUT]).is_hidden:
+        return Rounding(fault.is_rounding, "right" if fault.is_rounding else "hidden")
+    # A rerun may be right merely because it is another call.
+    if cause.is_intermittent or cause.subject == "state" or not has_wrong_values(case_run):
+        return Rounding()
+    reproducer = cause.reproducer
+    wide = Rerun(case_run, reproducer.case_runner.observer(MOST_STEPS), "f64")
+    is_excusable = within_input_noise(case_run) is not None
+    if wide.mends:
+        return Rounding(True, "right", is_excusable)
+    if isinstance(bug, LostPrecision):
+        return Rounding(True, "", is_excusable and wide.is_right)
+    if wide.is_whole and not wide.is_right:
+        return Rounding(logic="wrong" if cause.is_slight else "")
+    if wide.outputs or not (is_excusable and cause.is_slight):
+        return Rounding(is_excusable=is_excusable and wide.is_right)
+    # The smallest case is allowed far more than a large one, which tells more.
+    cases = sorted((it.case for it in cause.failures), key=reproducer.work)
+    largest = [it for it in cases if not reproducer.is_costly(it)][-1:]
+    runs = filter(None, map(reproducer.examine, largest))
+    return Rounding(logic="unknown" if all(map(within_input_noise, runs)) else "")

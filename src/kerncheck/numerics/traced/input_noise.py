@@ -1,0 +1,75 @@
+"""Allows the errors that noise in a graph's inputs would explain, whatever the order of work."""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from kerncheck.formats import Array, as_numpy, format_of, widen
+from kerncheck.numerics.accuracy import AccuracyResult, Arguments, if_any
+from kerncheck.numerics.sensitivity import pooled, roundoff, sigmas
+from kerncheck.numerics.traced.graph import Graph, Node
+from kerncheck.numerics.traced.undecided import SIGMAS
+
+FIRST_SAMPLES, HOPELESS = 2, 64
+"""An error that is so many times past what the first samples allow needs no more of them."""
+
+
+def without_input_noise(
+    graph: Graph, found: Sequence[AccuracyResult], outputs: Collection[int], share: float = 0
+) -> list[AccuracyResult]:
+    """Of these outputs, only the elements that are further off than that stay wrong.
+
+    Args:
+        share: The relative noise in every input. By default each has its own format's roundoff.
+    """
+    pending = [at for at in outputs if found[at].wrong is not None and has_rounding(found[at].got)]
+    inputs = {n: it for n, it in graph.given.items() if it in graph.exact and _is_float(it)}
+    if not (pending and inputs):
+        return list(found)
+    # A format of a few bits holds codes, which a kernel decodes into that of its result.
+    coarsest = max(roundoff(format_of(found[at].got)) for at in pending)
+    roundoffs = {
+        name: share or (roundoff(format_of(it.dtype)) if it.dtype.itemsize > 1 else coarsest)
+        for name, it in inputs.items()
+    }
+    args = {name: as_numpy(graph.exact[it]) for name, it in inputs.items()}
+    largest = max(it.size for it in args.values())
+
+    def evaluate(noisy: Arguments) -> list[Array]:
+        values = {inputs[name]: torch.from_numpy(it) for name, it in noisy.items()}
+        try:
+            for node in (it for it in graph.nodes if it not in values):
+                values[node] = node.apply(values.__getitem__)
+        except (RuntimeError, IndexError):  # Noise changed a shape, or an index.
+            values = dict(graph.exact)
+        return [as_numpy(values[graph.outputs[at]]) for at in pending]
+
+    def beyond(each: Sequence[Array], factor: float) -> list[Array]:
+        allowed = (pooled(it, largest, max(largest / it.size, 1)) * factor for it in each)
+        return [_beyond(found[at], it) for at, it in zip(pending, allowed, strict=True)]
+
+    first = sigmas(evaluate, args, roundoffs, FIRST_SAMPLES)
+    if any(it.any() for it in beyond(first, SIGMAS * HOPELESS)):
+        return list(found)
+    wrongs = dict(zip(pending, beyond(sigmas(evaluate, args, roundoffs), SIGMAS), strict=True))
+    return [
+        replace(it, wrong=if_any(wrongs[at])) if at in wrongs else it for at, it in enumerate(found)
+    ]
+
+
+def has_rounding(output: Array) -> bool:
+    """Whether it holds results of arithmetic, and not positions or codes."""
+    return format_of(output).is_float and output.itemsize > 1
+
+
+def _is_float(node: Node) -> bool:
+    return node.dtype.is_floating_point and math.prod(node.shape) > 0
+
+
+def _beyond(found: AccuracyResult, allowed: Array) -> Array:
+    assert found.wrong is not None
+    errors = abs(widen(found.got) - found.expected)
+    return np.asarray(found.wrong & ~(errors <= allowed + format_of(found.got).ulp(found.expected)))
