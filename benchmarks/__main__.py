@@ -13,6 +13,7 @@ NOT_RACES = {
     "__main__",
     "gpu",
     "harness",
+    "kernelbench",
     "launch_jobs",
     "launches",
     "library_jobs",

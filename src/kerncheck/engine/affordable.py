@@ -12,6 +12,7 @@ from kerncheck.cases.dims import is_pow2
 from kerncheck.cases.plan import MODEST_WORK, TINY_WORK, priority
 from kerncheck.cases.space import SearchSpace
 from kerncheck.engine.budget import TOO_LARGE, Budget, Planned
+from kerncheck.engine.variety import unlike, varied_first
 from kerncheck.ops.base.form import Form
 
 NEVER_THINNED = MODEST_WORK // 4
@@ -35,11 +36,14 @@ def affordable(
     favoured = () if budget.is_sampled else favoured
     favoured = {it for case, it in zip(cases, thin, strict=True) if case in favoured}
     thin.sort(key=lambda it: priority(space.op, it, it in favoured))
+    if is_chosen := not fits and bool(space.op.real_sizes):
+        thin = varied_first(thin, plan.work)
     room = budget.total * (1 if fits else CHEAPEST_SHARE)
     left = [case for case in thin if not plan.take(case, room)]
     plan.take_longest(left, plan.spent + budget.total * LONGEST_SHARE)
     left = [case for case in left if not plan.has(case)]
     untested = plan.take_shortened(left)
+    untested = list(unlike(untested, plan.taken.values())) if is_chosen else untested
     favoured |= {*{_long_axis(it): it for it in sorted(plan.taken.values(), key=_length)}.values()}
     example = [space.example] if space.example and space.example.is_sampled else []
     planned = [

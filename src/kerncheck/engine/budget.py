@@ -14,6 +14,10 @@ from kerncheck.ops.base.op import Op
 
 ELEMENTS, CASE_ELEMENTS = 100_000_000, 18_000_000
 """At normal effort, the most for discovery or for the plan, and for one case."""
+PROBLEM_ELEMENTS, PROBLEM_CASES = (60_000_000, 160_000_000), 24
+"""For a KernelBench problem: between these, so many of its smallest cases, beside its example."""
+ELEMENTS_PER_STEP = 8
+"""A problem's weights are read in every case, so each gets more steps, by its smallest one's work."""
 LARGE_ELEMENTS = 150_000_000
 """At normal effort, the most in the operands and result of a case that is judged by a sample."""
 SAMPLED_CASES, SAMPLED_ELEMENTS = 4, 320_000_000
@@ -59,18 +63,25 @@ class Budget:
     """Where cheaper versions of a case are found. Discovery has none: it needs the very case."""
     is_sampled: bool = False
     """Whether even the smallest case is so large."""
+    least: int = 0
+    """The work of that case."""
 
     @classmethod
     def of(cls, op: Op, effort: float, asked: Sequence[Case]) -> "Budget":
         """`asked` has the smallest case, and then any example. A sampled one is paid for apart."""
         smallest, *others = asked
         usual = [smallest, *(it for it in others if not it.is_sampled)]
-        return cls(op, effort, max(work(op, it) for it in usual), is_sampled=smallest.is_sampled)
+        works = [work(op, it) for it in usual]
+        return cls(op, effort, max(works), is_sampled=smallest.is_sampled, least=works[0])
 
     @property
     def total(self) -> float:
         if self.is_sampled:
             return max(min(SAMPLED_CASES * self.unit, SAMPLED_ELEMENTS) * self.effort, self.unit)
+        if self.op.real_sizes:
+            fewest, most = PROBLEM_ELEMENTS
+            share = min(max(PROBLEM_CASES * self.least, fewest), most) * self.effort
+            return self.unit + self.least + share
         return max(ELEMENTS * self.effort, 24 * self.unit)
 
     @property
@@ -79,7 +90,8 @@ class Budget:
         return max(CASE_ELEMENTS * self.effort, 2 * self.unit)
 
     def steps(self, is_favoured: bool) -> int:
-        return max(int((MOST_STEPS if is_favoured else USUAL_STEPS) * self.effort), LEAST_STEPS)
+        own = max(int((MOST_STEPS if is_favoured else USUAL_STEPS) * self.effort), LEAST_STEPS)
+        return own + (self.least // ELEMENTS_PER_STEP if self.op.real_sizes else 0)
 
     @property
     def sampled_steps(self) -> int:

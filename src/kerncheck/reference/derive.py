@@ -104,7 +104,7 @@ def finished(partial: PartialOp, sizes: Sizes, is_inferred: bool = False) -> Der
         is_opaque=True,
         known_sizes=sizes,
         limits=limits,
-        cost=domain.cost_model(partial, sizes, graph),
+        cost=domain.cost_model(partial, sizes, graph, limits),
         patterns=patterns.patterns_for(partial, sizes, graph),
         notes=(
             *partial.notes,

@@ -1,14 +1,16 @@
 """Learns by trial which of an example's equal sizes can differ, and which are related."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from kerncheck.reference.partial_op import PartialOp, Sizes
+from kerncheck.reference.trials import bounded_trial
 
 MOST_TIED_AXES = 8
 
 AxisRef = tuple[str, int]
 """An operand, and one of its axes."""
+Search = Callable[[PartialOp, Sizes], tuple[PartialOp, Sizes]]
 
 
 def unused_names(taken: Sequence[str], preferred: str = "") -> Iterator[str]:
@@ -40,6 +42,32 @@ def with_own_batch(partial: PartialOp, sizes: Sizes) -> tuple[PartialOp, Sizes]:
     return apart, {**sizes, new: sizes[batch]}
 
 
+def with_fixed_apart(
+    partial: PartialOp, sizes: Sizes, suspects: Sequence[str], search: Search
+) -> tuple[PartialOp, Sizes, Sizes]:
+    """A dimension may join axes that are free with one that is fixed, and as large by chance.
+
+    Each of the `suspects` is taken apart while `search` finds small sizes, and its axes that prove
+    alike are then joined again. Gives `sizes` for the new dimensions, and the small ones.
+    """
+    origins = {dim: dim for dim in suspects}
+    for dim in suspects:
+        for group in _merged_by_position([[it] for it in _axes_of(partial, dim)], partial)[1:]:
+            partial, new = _renamed(partial, group)
+            sizes, origins[new] = {**sizes, new: sizes[dim]}, dim
+    partial, small = search(partial, sizes)
+    parts = [dim for dim, origin in origins.items() if [*origins.values()].count(origin) > 1]
+    kinds = {dim: (origins[dim], small[dim], can_double(partial, small, dim)) for dim in parts}
+    for dim, kind in kinds.items():
+        first = next(it for it in kinds if kinds[it] == kind)
+        partial, _ = _renamed(partial, _axes_of(partial, dim), first)
+    return partial, {it: sizes[it] for it in partial.dims}, {it: small[it] for it in partial.dims}
+
+
+def can_double(partial: PartialOp, sizes: Sizes, dim: str) -> bool:
+    return bounded_trial(partial, {**sizes, dim: 2 * sizes[dim]}) is not None
+
+
 def _axes_of(partial: PartialOp, dim: str) -> list[AxisRef]:
     axes = partial.forms[0].axes
     return [(name, at) for name in partial.tensors for at, it in enumerate(axes[name]) if it == dim]
@@ -60,7 +88,7 @@ def _independent(partial: PartialOp, sizes: Sizes, refs: list[AxisRef]) -> list[
 
     def can_grow(group: list[AxisRef]) -> bool:
         apart, new = _renamed(partial, group)
-        return apart.trial({**sizes, new: 2 * size}) is not None
+        return can_double(apart, {**sizes, new: size}, new)
 
     while refs:
         first, *rest = refs
@@ -81,12 +109,12 @@ def _merged_by_position(groups: list[list[AxisRef]], partial: PartialOp) -> list
 
 def related(partial: PartialOp, sizes: Sizes) -> tuple[PartialOp, Sizes]:
     """Two dimensions that cannot change alone may be a size and its multiple."""
-    fixed = [dim for dim, size in sizes.items() if not partial.trial({**sizes, dim: 2 * size})]
+    fixed = [dim for dim in sizes if not can_double(partial, sizes, dim)]
     for small, large in itertools.permutations(fixed, 2):
         if {small, large} <= sizes.keys() and sizes[large] % sizes[small] == 0:
             refs = _axes_of(partial, large)
             joined, _ = _renamed(partial, refs, f"{sizes[large] // sizes[small]}*{small}")
             is_indexed = any(it.index == large for it in partial.tensors.values())
-            if not is_indexed and joined.trial({**sizes, small: 2 * sizes[small]}):
+            if not is_indexed and can_double(joined, sizes, small):
                 partial, sizes = joined, {dim: size for dim, size in sizes.items() if dim != large}
     return partial, sizes

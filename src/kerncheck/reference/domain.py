@@ -2,8 +2,9 @@
 
 import itertools
 import math
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +14,7 @@ from kerncheck.formats import widen
 from kerncheck.numerics.traced.graph import Graph, Node
 from kerncheck.numerics.traced.rules import Kind
 from kerncheck.reference.partial_op import PartialOp, Sizes
+from kerncheck.reference.trials import bounded_trial
 
 SIDES = (8, 12, 32, 64, 128, 256)
 MOST_ELEMENTS, MOST_GUESSED_ELEMENTS = 1 << 26, 1 << 20
@@ -27,6 +29,10 @@ FREE_TURNS, MOST_FREE_STEPS = 2.5, 400
 """In a loop, as over sequences, those of the first turns are free: every case needs them."""
 FIXED_DISCOUNT = 8
 """Work on weights counts for less, or a model would get only its smallest cases."""
+EXACT_DISCOUNT = 8
+"""So does a product of exact values, which is not computed again for each noisy sample."""
+MOST_POWER = 4
+"""Of one dimension, as where each pixel of a square image attends to every other."""
 
 Polynomial = Counter[tuple[int, ...]]
 """Coefficients, by the power of each dimension's growth."""
@@ -39,9 +45,10 @@ def first_sizes(partial: PartialOp, hints: Sizes, trusts_hints: bool) -> tuple[P
     they are the last resort however large they are.
     """
     mild = _ranged(partial, FRACTIONS)
-    for sizes in (*_candidates(partial, hints), *[hints] * trusts_hints):
+    trials = [(bounded_trial, it) for it in _candidates(partial, hints)]
+    for trial, sizes in (*trials, *[(PartialOp.trial, hints)] * trusts_hints):
         for fmt in partial.formats:
-            if mild.trial(sizes, fmt):
+            if trial(mild, sizes, fmt):
                 formats = tuple(dict.fromkeys([fmt, *partial.formats]))
                 return replace(partial, formats=formats), sizes
     shapes = ", ".join(f"{name}[{it.axes}]" for name, it in partial.tensors.items())
@@ -118,17 +125,29 @@ def limits(partial: PartialOp, sizes: Sizes) -> dict[str, str]:
     return found
 
 
-def cost_model(partial: PartialOp, sizes: Sizes, graph: Graph) -> Callable[[Sizes], int]:
+def least_size(partial: PartialOp, sizes: Sizes, dim: str) -> int:
+    """As for a convolution with no padding. Every size from there to that in `sizes` is taken."""
+
+    def is_taken(size: int) -> bool:
+        return partial.trial({**sizes, dim: size}) is not None
+
+    return 1 if is_taken(1) else bisect_left(range(sizes[dim]), True, 2, key=is_taken)
+
+
+def cost_model(
+    partial: PartialOp, sizes: Sizes, graph: Graph, limits: Mapping[str, str]
+) -> Callable[[Sizes], int]:
     """Each step's work is taken to be a product of powers of the sizes, found by doubling each."""
     steps = len(graph.nodes)
-    doubled = {dim: partial.trial({**sizes, dim: 2 * size}) for dim, size in sizes.items()}
+    free = {dim: size for dim, size in sizes.items() if limits.get(dim) != str(size)}
+    doubled = {dim: bounded_trial(partial, {**sizes, dim: 2 * n}) for dim, n in free.items()}
     loops = [dim for dim, it in doubled.items() if it and len(it.nodes) > 1.5 * steps]
     turn = steps / math.prod(sizes[dim] for dim in loops)
     free_steps = min(FREE_TURNS * turn, MOST_FREE_STEPS) if loops else FREE_STEPS
     work, products = (_polynomial(it, graph, doubled.values()) for it in (_work, _products))
 
     def cost(other: Sizes) -> int:
-        ratios = {dim: other.get(dim, size) / size for dim, size in sizes.items()}
+        ratios = {dim: other.get(dim, size) / size for dim, size in free.items()}
 
         def value(terms: Polynomial) -> float:
             return sum(it * math.prod(map(pow, ratios.values(), own)) for own, it in terms.items())
@@ -143,28 +162,44 @@ def cost_model(partial: PartialOp, sizes: Sizes, graph: Graph) -> Callable[[Size
 def _polynomial(
     measure: Callable[[Node], int], graph: Graph, doubled: Iterable[Graph | None]
 ) -> Polynomial:
-    powers = []
-    for other in doubled:
-        if other and len(other.nodes) == len(graph.nodes):
-            pairs = zip(map(measure, graph.nodes), map(measure, other.nodes), strict=True)
-            growths = (math.log2((new + 0.1) / (old + 0.1)) for old, new in pairs)
-            powers.append([min(max(round(it), 0), 2) for it in growths])
-        else:
-            # More sequences need be no more work, if they divide the same tokens.
-            whole = [sum(map(measure, it.nodes)) for it in (graph, other) if it]
-            powers.append([int(not other or whole[1] > 1.2 * whole[0])] * len(graph.nodes))
+    growths = [_growths(measure, graph, it) for it in doubled]
     terms: Polynomial = Counter()
-    for node, *own in zip(graph.nodes, *powers, strict=True):
-        terms[tuple(own)] += measure(node) // (1 if any(own) else FIXED_DISCOUNT)
+    for node, *own in zip(graph.nodes, *growths, strict=True):
+        powers, scale = tuple(power for power, _ in own), math.prod(it for _, it in own)
+        terms[powers] += int(scale * measure(node)) // (1 if any(powers) else FIXED_DISCOUNT)
     return terms
 
 
+def _growths(
+    measure: Callable[[Node], int], graph: Graph, doubled: Graph | None
+) -> list[tuple[int, float]]:
+    if doubled and len(doubled.nodes) == len(graph.nodes):
+        return [_growth(measure, *it) for it in zip(graph.nodes, doubled.nodes, strict=True)]
+    # More sequences need be no more work, if they divide the same tokens.
+    whole = [sum(map(measure, it.nodes)) for it in (graph, doubled) if it]
+    return [(int(not doubled or whole[1] > 1.2 * whole[0]), 1.0)] * len(graph.nodes)
+
+
+def _growth(measure: Callable[[Node], int], node: Node, doubled: Node) -> tuple[int, float]:
+    """The power of a dimension, and a factor for the border that a window takes from each axis."""
+    pairs = zip(doubled.shape, node.shape, strict=False)
+    ratios = [new / old for new, old in pairs if new > old > 0]
+    border = math.prod(it / 2 for it in ratios if 2 < it < 4)
+    growth = (measure(doubled) + 0.1) / (measure(node) + 0.1) / border
+    return min(max(round(math.log2(growth)), 0), MOST_POWER), border
+
+
 def _products(node: Node) -> int:
-    return int(math.prod(node.shape) * (node.rule.terms or 0) * node.rule.is_product)
+    return int(math.prod(node.shape) * _terms(node) * node.rule.is_product)
 
 
 def _work(node: Node) -> int:
     size = math.prod(node.shape)
     if node.rule.kind is Kind.MOVE and node.inputs:
         return size // 4
-    return int(size * (1 + (node.rule.terms or 0) / TERMS_PER_ELEMENT))
+    return int(size * (1 + _terms(node) / TERMS_PER_ELEMENT))
+
+
+def _terms(node: Node) -> float:
+    is_run_once = node.rule.is_product and all(it.is_exact for it in node.inputs)
+    return (node.rule.terms or 0) / (EXACT_DISCOUNT if is_run_once else 1)

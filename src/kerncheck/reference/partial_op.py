@@ -146,7 +146,7 @@ class PartialOp:
         try:
             return record(self.everything, arguments())
         except OutsideDomain as refusal:
-            self.refusals.append(refusal)
+            self.refusals.append(OutsideDomain(str(refusal)))  # Its traceback holds tensors.
             return None
 
     def everything(self, left_out: Collection[str] = (), /, **arguments: Any) -> list[Tensor]:

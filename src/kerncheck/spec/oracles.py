@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -102,9 +103,11 @@ class KernelBench(Oracle):
         None,
         "Or a KernelBench problem, whose solution is FILE.py.",
         "PROBLEM.py",
-        see="references.md#kernelbench",
+        see="kernelbench.md",
     )
-    full_size: bool = option(False, "Do not scale the problem's model down.")
+    full_size: bool = option(False, "Keep the model's own sizes with `backward` too.")
+    is_scaled: bool = False
+    """Whether the model is scaled down in any case, as it was for a finding that is replayed."""
 
     def load(self, narrowing: Mapping[str, Any], kernel: Kernel, files: UserFiles) -> Loaded:
         require_extra("torch")
@@ -114,8 +117,10 @@ class KernelBench(Oracle):
         if own := [it for it in ("inputs", "example", "attrs") if narrowing.get(it)]:
             raise UsageError(f"{own[0]} is given, but a KernelBench problem has its own")
         path = str(Path(self.kernelbench).resolve())
-        derived, init, is_training = read_problem(path, self.full_size)
-        stored = _stored(derived, path, is_kernelbench=True, is_full_size=self.full_size)
+        scales = self.is_scaled or (narrowing["backward"] and not self.full_size)
+        solution = partial(files.weights, getattr(kernel, "kernel", None))
+        derived, init, is_training = read_problem(path, solution, scales, narrowing["backward"])
+        stored = _stored(derived, path, is_kernelbench=True, is_full_size=not scales)
         return Loaded(derived.op, stored, _narrowing(derived), init, is_training)
 
 

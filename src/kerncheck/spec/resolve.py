@@ -37,7 +37,7 @@ def resolve(spec: CheckSpec, saved_attrs: Mapping[str, Any] | None = None) -> Ch
     warm_up(with_torch=needs_torch(spec))
     with targeting(target):  # These files may hold the kernel too.
         narrowing = options.narrowing | {"example": files.example(options.example)}
-        oracle = spec.oracle.load(narrowing, spec.kernel, files)
+        oracle = spec.oracle.load(narrowing | {"backward": options.backward}, spec.kernel, files)
     op = oracle.op
     if options.backward:
         require_extra("torch")

@@ -83,5 +83,6 @@ def _oracle(subject: Subject, bundle: Path, changes: dict[str, Any]) -> Oracle:
         advice = "add --reference FILE.py:FUNC"
         raise UsageError(f"{bundle} does not say where its reference is; {advice}")
     if known.is_kernelbench:
-        return KernelBench(kernelbench=source, full_size=known.is_full_size)
+        is_full = known.is_full_size
+        return KernelBench(kernelbench=source, full_size=is_full, is_scaled=not is_full)
     return TorchReference(reference=source, shares_state=known.shares_state)

@@ -60,6 +60,14 @@ class UserFiles:
         worker.close()
         return answer
 
+    def weights(self, solution: object, init: list[Any]) -> Any:
+        """Of a module's class, once it is constructed. Only a worker imports one that is named."""
+        if not isinstance(solution, str):
+            return _weights(solution, init)
+        worker, weights = self._start(solution, partial(_weights, solution, init))
+        worker.close()
+        return weights
+
     def locate(self, source: object) -> str | None:
         """Where another process finds it, if anywhere."""
         if isinstance(source, str):
@@ -107,6 +115,13 @@ def _import_seeded(source: str) -> None:
 
 def _takes_state(kernel: str, inputs: int) -> bool:
     return takes_state(load(kernel), inputs)
+
+
+def _weights(solution: object, init: list[Any]) -> Any:
+    from kerncheck.runners.python.weights import built
+
+    seed_weights()
+    return built(load(solution) if isinstance(solution, str) else solution, init)[1]
 
 
 def _pickled_example(source: str) -> bytes:

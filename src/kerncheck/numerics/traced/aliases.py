@@ -10,6 +10,7 @@ from torch import Tensor
 from kerncheck._compat.torch import storage_identity
 from kerncheck.numerics.traced.graph import Node, real_type, wide
 from kerncheck.numerics.traced.rules import MOVE, UNKNOWN
+from kerncheck.numerics.traced.widened import Widened, is_large_weight
 
 Window = tuple[torch.Size, tuple[int, ...], int]
 """A shape, strides and an offset."""
@@ -39,7 +40,7 @@ class Aliases:
                 return node
         memory = self._memory(tensor, is_given=True)
         if memory.is_given:
-            value = wide(tensor.detach().to("cpu", copy=True))
+            value = Widened.of(tensor) if is_large_weight(tensor) else _wide_copy(tensor)
             node = self._add("input", MOVE, lambda: value, (), tensor)
             memory.writes.append((_window(tensor), node))
         else:
@@ -90,6 +91,10 @@ class Aliases:
 def _is_lazy(tensor: Tensor) -> bool:
     """Whether its values are not those of its memory."""
     return tensor.is_conj() or tensor.is_neg()
+
+
+def _wide_copy(tensor: Tensor) -> Tensor:
+    return wide(tensor.detach().to("cpu", copy=True))
 
 
 def _window(tensor: Tensor) -> Any:

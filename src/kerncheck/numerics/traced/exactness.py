@@ -7,6 +7,7 @@ from torch import Tensor
 
 from kerncheck.numerics.traced.graph import Graph, Node
 from kerncheck.numerics.traced.rules import Kind
+from kerncheck.numerics.traced.widened import Widened
 
 
 class _Grid(NamedTuple):
@@ -30,9 +31,12 @@ def exact_outputs(graph: Graph, digits: int) -> list[bool]:
 
 
 def _measured(values: Tensor) -> _Grid:
+    if isinstance(values, Widened):
+        return _ANY
     values = values.double()
-    step = next((it for it in _STEPS if not values.remainder(it).any()), 0)
-    return _Grid(step, values.abs().max().item() if values.numel() else 0)
+    parts = values[(slice(1),) * values.ndim], values  # The first of many weights is enough.
+    step = next((it for it in _STEPS if not any(x.remainder(it).any() for x in parts)), 0)
+    return _Grid(step, values.abs().max().item() if step and values.numel() else 0)
 
 
 def _of_number(number: float) -> _Grid:

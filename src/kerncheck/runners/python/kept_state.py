@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import sys
 from collections import deque
 from contextlib import suppress
@@ -14,6 +15,8 @@ from kerncheck.runners.python.outputs import contents
 from kerncheck.runners.python.reachability import Reachable
 
 _CACHED = type(functools.cache(id))
+MOST_WEIGHTS = 1 << 20
+"""A larger parameter is taken to stay as it is, since reading it would take a copy."""
 
 
 class KeptState:
@@ -34,6 +37,8 @@ def _held_by(thing: Any) -> object:
     kind = type(thing)
     if issubclass(kind, dict | list | set | deque):
         return len(thing)
+    if kind.__name__ == "Parameter" and math.prod(getattr(thing, "shape", ())) > MOST_WEIGHTS:
+        return None
     if issubclass(kind, (np.ndarray, getattr(sys.modules.get("torch"), "Tensor", np.ndarray))):
         with suppress(Exception):  # It may have no values that can be read.
             return hash(*contents([thing]))

@@ -46,9 +46,13 @@ def seed_weights() -> None:
 def construct(module_class: Any, arguments: Sequence[object]) -> Any:
     """A model with seeded weights."""
     seed_weights()
+    from kerncheck.runners.python.modules import CAST_TO_INPUTS
+    from kerncheck.runners.python.sparse_weights import SparseDraws
+
     try:
-        with as_if_cuda():
-            return module_class(*arguments)
+        with as_if_cuda(), SparseDraws():
+            CAST_TO_INPUTS.add(module := module_class(*arguments))
+            return module
     except Exception as error:
         call = f"{module_class.__name__}({', '.join(map(repr, arguments))})"
         raise UsageError(f"{call} raises {blame(error)}") from None

@@ -1,7 +1,8 @@
 """Calls an `nn.Module` with a reference's parameters and buffers in place of its own."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, cast
+from typing import Any
+from weakref import WeakSet
 
 import torch
 from torch import Tensor
@@ -10,6 +11,9 @@ CONSTANT_NOISE = 0.5
 """The most by which a reference's constant parameter is disturbed."""
 
 Named = tuple[str, Tensor]
+
+CAST_TO_INPUTS: WeakSet[Any] = WeakSet()
+"""The modules whose weights take the format of their inputs, even if none is lent."""
 
 
 def state_of(module: Any) -> dict[str, Tensor]:
@@ -21,17 +25,13 @@ def device_of(tensor: Tensor) -> torch.device:
     return tensor.untyped_storage().device
 
 
-def _attributes_of(module: Any) -> dict[str, Tensor]:
+def attributes_of(module: Any) -> dict[str, Tensor]:
     return {
         f"{path}.{name}".lstrip("."): value
         for path, part in module.named_modules()
         for name, value in vars(part).items()
         if isinstance(value, Tensor)
     }
-
-
-def _same_name(own: Named, given: Named) -> bool:
-    return own[0] == given[0]
 
 
 def _same_last_name(own: Named, given: Named) -> bool:
@@ -50,25 +50,37 @@ def _same_values(own: Named, given: Named) -> bool:
 def with_state(
     module: Any, given: Mapping[str, Tensor], device: torch.device
 ) -> Callable[..., Any]:
-    """Tensors are matched by name, by last name, by value, and then in order; always of one shape.
+    """The module's other tensors go to `device`, with those that it holds as plain attributes."""
 
-    The module's other tensors go to `device`, with those that it holds as plain attributes.
-    """
-    own, spare = state_of(module), dict(given)
-    state: dict[str, Tensor] = {}
-    for is_match in (_same_name, _same_last_name, _same_values, lambda *_: True):
+    def call(*args: Any, **kwargs: Any) -> Any:
+        own = state_of(module)
+        state = _matched(own, given)
+        inputs = (*args, *kwargs.values()) if module in CAST_TO_INPUTS else ()
+        if (model := next(filter(_is_float, (*given.values(), *inputs)), None)) is not None:
+            for name in own.keys() - state.keys():  # They go where `module.to` would take them.
+                state[name] = own[name].to(model if _is_float(own[name]) else device)
+        if device.type != "cpu":
+            for name, tensor in (own | attributes_of(module) | state).items():
+                if tensor.device != device:
+                    state[name] = tensor.detach().to(device)
+        if not state:
+            return module(*args, **kwargs)
+        return torch.func.functional_call(module, state, args, kwargs)
+
+    return call
+
+
+def _matched(own: Mapping[str, Tensor], given: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """By name, by last name, by value, and then in order; always of one shape."""
+    state = {name: it for name, it in given.items() if name in own and own[name].shape == it.shape}
+    spare = {name: it for name, it in given.items() if name not in state}
+    for is_match in (_same_last_name, _same_values, lambda *_: True):
         for name in (name for name in own if name not in state):
             alike = (it for it in spare.items() if it[1].shape == own[name].shape)
             if path := next((it[0] for it in alike if is_match((name, own[name]), it)), None):
                 state[name] = spare.pop(path)
-    model = next((it for it in given.values() if it.is_floating_point()), None)
-    if model is not None:  # The rest go where these are, as `module.to` would take them.
-        for name in own.keys() - state.keys():
-            state[name] = own[name].detach().to(model if own[name].is_floating_point() else device)
-    if device.type != "cpu":
-        for name, tensor in (own | _attributes_of(module) | state).items():
-            if tensor.device != device:
-                state[name] = tensor.detach().to(device)
-    if not state:
-        return cast(Callable[..., Any], module)
-    return lambda *args, **kwargs: torch.func.functional_call(module, state, args, kwargs)
+    return state
+
+
+def _is_float(value: object) -> bool:
+    return isinstance(value, Tensor) and value.is_floating_point()
