@@ -1,12 +1,13 @@
 """Whole checks of kernels that take offsets, page tables, lists, examples and made inputs."""
 
 import functools
+import inspect
 from itertools import pairwise
 from pathlib import Path
 
 import pytest
 import torch
-from samples import kerncheck
+from processes import kerncheck
 
 import kerncheck as kc
 
@@ -41,7 +42,8 @@ def seen_by(reference, **options):
     calls = []
 
     @functools.wraps(reference)
-    def kernel(*args):
+    def kernel(*args, **kwargs):
+        args = inspect.signature(reference).bind(*args, **kwargs).args
         calls.append([it.clone() if torch.is_tensor(it) else it for it in args])
         return reference(*args)
 
@@ -218,7 +220,21 @@ def made_spans(N, K):
 def test_shared_fixed_and_made_inputs_replay(kernel, reference, option):
     Path("k.py").write_text(FILE)
     words = f"k.py:{kernel}", f"--reference=k.py:{reference}", option, "--effort=0.02"
-    assert kerncheck("run", *words, "--dtype=f32", "--bundles=found", "--jobs=1")[0] == 1
+    assert kerncheck("run", *words, "--dtype=f32", "--bundles=found", "--jobs=1").returncode == 1
     (bundle,) = Path("found").iterdir()
-    assert kerncheck("replay", bundle)[0] == 1
-    assert kerncheck("replay", bundle, f"--kernel=k.py:{reference}")[0] == 0
+    assert kerncheck("replay", bundle).returncode == 1
+    assert kerncheck("replay", bundle, f"--kernel=k.py:{reference}").returncode == 0
+
+
+@pytest.mark.parametrize("method", ["scatter", "scatter_add"])
+def test_a_source_may_be_wider_than_its_index(method):
+    def reference(x, index, src):
+        return getattr(x.float(), method)(1, index, src.float()).to(x.dtype)
+
+    def as_if_packed_like_the_index(x, index, src):
+        return reference(x, index, src.flatten()[: index.numel()].view(index.shape))
+
+    example = torch.randn(4, 9), torch.rand(4, 9).argsort()[:, :5].clone(), torch.randn(4, 5)
+    check(reference, reference=reference, example=example).assert_passed()
+    report = check(as_if_packed_like_the_index, reference=reference, example=example)
+    assert report.verdict == "fail"

@@ -67,6 +67,11 @@ class Supported:
         firsts = {dim: base for base in reversed(self.bases) for dim in base.sizes}
         return [base for base in self.bases if base in (*self.bases[:2], *firsts.values())]
 
+    def has_other_layouts(self, case: Case) -> bool:
+        """Other than contiguous, and than those which the kernel demands."""
+        demanded = self.bases[0].layouts.items() if self.bases else ()
+        return any(it not in demanded for it in case.layouts.items())
+
 
 def plan(space: SearchSpace, supported: Supported) -> list[Case]:
     """The tiny cases, then those at the kernel's own tiles, then the rest, cheapest first."""

@@ -123,6 +123,11 @@ class SearchSpace:
             self, forms=forms, ambiguous_formats=frozenset(() if is_known else ambiguous)
         )
 
+    def without_lists_of_axes(self) -> "SearchSpace":
+        """For a program that reads its attributes as text, and would take only the first axis."""
+        forms = tuple(it for it in self.forms if not isinstance(it.attrs.get("dim"), tuple))
+        return replace(self, forms=forms or self.forms)
+
     def dim(self, name: str, form: Form | None = None) -> Dim:
         limit = self.dims.get(name) or self.dims.get(ALL_DIMS) or ANY_SIZE
         step = form.multiples[name] if form else 1

@@ -48,11 +48,11 @@ PATTERNS_WITHOUT: dict[Fact, tuple[str, ...]] = {
 }
 
 
-def non_default(failure: Result, passing: Passing) -> Condition | None:
+def non_default(failure: Result, supported: Supported, passing: Passing) -> Condition | None:
     """A layout, autotuning or a value pattern that survived shrinking, and so is the trigger."""
     case = failure.case
     condition: c.LaidOut | c.Autotuned | c.ValuesAre | None = None
-    if case.layouts:
+    if supported.has_other_layouts(case):
         condition = c.LaidOut()
     elif case.config is None:
         condition = c.Autotuned()

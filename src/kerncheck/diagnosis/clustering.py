@@ -190,7 +190,7 @@ class _Clustering:
         if is_rare:
             reproducer = replace(reproducer, seen={}, seeds=SEEDS_FOR_RARE_VALUES)
             smallest = self.minimise(self.with_edge_values(smallest, reproducer), reproducer)
-        if special := candidates.non_default(smallest, reproducer.passing):
+        if special := candidates.non_default(smallest, self.supported, reproducer.passing):
             trigger, contrasts = [special], [special]
         else:
             op, passing = reproducer.op, reproducer.passing

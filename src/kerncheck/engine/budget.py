@@ -17,7 +17,7 @@ ELEMENTS, CASE_ELEMENTS = 100_000_000, 18_000_000
 PROBLEM_ELEMENTS, PROBLEM_CASES = (60_000_000, 160_000_000), 24
 """For a KernelBench problem: between these, so many of its smallest cases, beside its example."""
 ELEMENTS_PER_STEP = 8
-"""A problem's weights are read in every case, so each gets more steps, by its smallest one's work."""
+"""A problem's weights are read in every case, so each gets steps by its smallest one's work."""
 LARGE_ELEMENTS = 150_000_000
 """At normal effort, the most in the operands and result of a case that is judged by a sample."""
 SAMPLED_CASES, SAMPLED_ELEMENTS = 4, 320_000_000

@@ -69,7 +69,7 @@ class Result:
             site=raised.site if raised else "",
             refused_non_finite=raised is not None and not case_run.is_finite,
             trace=replace(trace, launches=list({it.kernel: it for it in trace.launches}.values())),
-            as_written=case_run.as_written and cls.of(case, case_run.as_written),
+            as_written=cls.of(case, case_run.as_written) if case_run.as_written else None,
             is_confirmed=case_run.is_confirmed,
         )
 
@@ -100,10 +100,12 @@ class Result:
 
     @property
     def traits(self) -> set[Hashable]:
-        """The formats, ranks and layouts that a kernel may simply not be written for."""
+        """The formats, ranks, layouts and lists that a kernel may simply not be written for."""
         case = self.case
         traits: set[Hashable] = {case.format, ("index", case.index_format), case.form.axes}
         traits |= {(name, it) for name, it in case.attrs.items() if name in FORMAT_ATTRIBUTES}
+        lists = ((name, it) for name, it in case.form.attrs.items() if isinstance(it, tuple))
+        traits |= {(name, tuple, min(len(it), 2)) for name, it in lists}
         for name, layout in case.layouts.items():
             # Whether a layout can be viewed in another shape depends on which axes are trivial.
             shapes = [case.shapes[name]] if name in case.shapes else case.shapes.values()

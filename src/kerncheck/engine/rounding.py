@@ -76,7 +76,7 @@ def look_closely(evidence: Evidence, case_runner: CaseRunner) -> None:
 
 def _varied(results: Sequence[Result], case_runner: CaseRunner) -> list[Result]:
     """Each has a format, values, attributes, a config or a path that none before it has."""
-    chosen, seen, spent = [], set[Hashable](), 0
+    chosen, seen, spent = list[Result](), set[Hashable](), 0
     costs = {it.case: work(case_runner.op, it.case) for it in results}
 
     def oddness(result: Result) -> tuple[bool, float]:

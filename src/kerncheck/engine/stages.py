@@ -41,6 +41,7 @@ class Stages:
         self.check, self._listener = check, listener
         op, binding = check.space.op, runner.binding
         space = check.space.for_kernel(binding.names, binding.without_default, runner.arrays)
+        space = space.without_lists_of_axes() if isinstance(runner, BatchRunner) else space
         space = replace(space, example=space.example and sampled_if_large(op, space.example))
         asked = [discovery.small_case(space, space.forms[0]), *filter(None, [space.example])]
         for case in asked:

@@ -4,20 +4,22 @@ from kerncheck.formats import Array
 from kerncheck.numerics.traced import Traced
 from kerncheck.ops.base import edge_values, layers
 from kerncheck.ops.base.form import Shape
-from kerncheck.ops.base.rules import require
+from kerncheck.ops.base.op import NUMBERS
+from kerncheck.ops.base.rules import require, require_axis
 from kerncheck.ops.definition import operator
 from kerncheck.ops.sum import reduced_shape
 
 
 def shape(x: Array, dim: int) -> Shape:
-    result = reduced_shape(x, dim)
+    require_axis(dim, x)
     require(x.shape[dim], "x", x, f"at least one element along axis {dim}")
-    return result
+    return reduced_shape(x, dim)
 
 
 @operator(
     layers.along_each_axis(),
     accuracy=Traced(),
+    formats=NUMBERS,
     shape=shape,
     result_format=lambda **_: "i64",
     patterns=(

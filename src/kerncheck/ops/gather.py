@@ -5,6 +5,7 @@ import numpy as np
 from kerncheck.formats import Array
 from kerncheck.numerics.accuracy import Arguments, Exact
 from kerncheck.ops.base.form import Shape
+from kerncheck.ops.base.op import NUMBERS
 from kerncheck.ops.base.places import corner, elementwise_forms, replaced, require_elementwise_index
 from kerncheck.ops.base.roles import Index
 from kerncheck.ops.base.slabs import Slab, slabs
@@ -25,6 +26,7 @@ def parts(shape: Shape, x: Array, dim: int, index: Array) -> Iterator[tuple[Slab
 @operator(
     elementwise_forms(),
     accuracy=Exact(),
+    formats=NUMBERS,
     indices={"index": Index(into="x", axis="dim")},
     in_torch=lambda x, dim, index: x.gather(dim, index.long()),
     shape=shape,

@@ -5,6 +5,7 @@ from kerncheck.numerics.accumulated import Accumulated
 from kerncheck.numerics.accuracy import Arguments
 from kerncheck.ops.base import places
 from kerncheck.ops.base.form import Form, Shape
+from kerncheck.ops.base.op import NUMBERS
 from kerncheck.ops.base.roles import Index
 from kerncheck.ops.base.rules import require, require_same_format
 from kerncheck.ops.definition import operator
@@ -30,6 +31,7 @@ def only_the_last(x: Array, dim: int, index: Array, src: Array) -> Arguments:
         for dim in dims
     ],
     accuracy=Accumulated(terms=("x", "src")),
+    formats=NUMBERS,
     indices={"index": Index(into="x", axis="dim")},
     in_torch=lambda x, dim, index, src: x.index_add(dim, index, src),
     shape=shape,

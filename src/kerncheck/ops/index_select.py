@@ -5,6 +5,7 @@ import numpy as np
 from kerncheck.formats import Array
 from kerncheck.numerics.accuracy import Arguments, Exact
 from kerncheck.ops.base.form import Form, Shape
+from kerncheck.ops.base.op import NUMBERS
 from kerncheck.ops.base.places import DIMS, replaced, require_vector_index
 from kerncheck.ops.base.roles import Index
 from kerncheck.ops.base.slabs import Slab, slabs
@@ -20,6 +21,7 @@ def parts(shape: Shape, x: Array, dim: int, index: Array) -> Iterator[tuple[Slab
 @operator(
     [Form({"x": axes, "index": "K"}, dim=dim) for axes, dims in DIMS.items() for dim in dims],
     accuracy=Exact(),
+    formats=NUMBERS,
     indices={"index": Index(into="x", axis="dim")},
     in_torch=lambda x, dim, index: x.index_select(dim, index),
     shape=require_vector_index,

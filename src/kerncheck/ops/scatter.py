@@ -5,6 +5,7 @@ import numpy as np
 from kerncheck.formats import Array
 from kerncheck.numerics.accuracy import Exact
 from kerncheck.ops.base.form import Shape
+from kerncheck.ops.base.op import NUMBERS
 from kerncheck.ops.base.places import (
     collide,
     corner,
@@ -41,6 +42,7 @@ def any_writer(x: Array, dim: int, index: Array, src: Array, order: Order) -> bo
 @operator(
     elementwise_forms("src"),
     accuracy=Exact(),
+    formats=NUMBERS,
     indices={"index": Index(into="x", axis="dim")},
     shape=shape,
     allows=allows,

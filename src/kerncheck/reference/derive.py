@@ -16,7 +16,7 @@ from kerncheck.numerics.traced import black_boxes
 from kerncheck.numerics.traced.operators import OVERWRITES
 from kerncheck.numerics.traced.recorder import Remembered
 from kerncheck.ops.base import form
-from kerncheck.ops.base.op import Op
+from kerncheck.ops.base.op import FLOATS, Op
 from kerncheck.ops.base.roles import Convention
 from kerncheck.reference import dimensions, domain, flags, patterns
 from kerncheck.reference.callee import Callee
@@ -24,8 +24,6 @@ from kerncheck.reference.inputs import Input
 from kerncheck.reference.partial_op import PartialOp, Sizes
 from kerncheck.reference.structures.counts import EMPTY, Counts
 from kerncheck.reference.structures.parts import Parts
-
-DEFAULT_FORMATS = ("f32", "f16", "bf16")
 
 
 @dataclass(frozen=True)
@@ -48,7 +46,7 @@ def partial_op_of(callee: Callee, inputs: Mapping[str, Input], formats: list[str
     if all((it.in_list or name) in order for name, it in inputs.items()):
         inputs = dict(sorted(inputs.items(), key=lambda it: order.index(it[1].in_list or it[0])))
     own = [format_of(it).name for it in callee.module_state.values() if it.is_floating_point()][:1]
-    others = () if own and not callee.shares_state else DEFAULT_FORMATS
+    others = () if own and not callee.shares_state else FLOATS
     fixed = [it.format or "" for it in inputs.values() if it.axes is not None]
     formats = fixed[:1] if all(fixed) and not own else [*formats, *own, *others]
     return PartialOp(callee, inputs, tuple(dict.fromkeys(formats)))
@@ -84,6 +82,7 @@ def finished(partial: PartialOp, sizes: Sizes, is_inferred: bool = False) -> Der
         lambda **arguments: partial.callee.call(convention, arguments), partial.op.signature
     )
     varied = flags.other_values(partial, sizes, graph)
+    unequal = list(dimensions.larger_than_index(partial, sizes, graph)) if is_inferred else []
     optional = [
         name for name, it in partial.callee.parameters.items() if it.default is not it.empty
     ]
@@ -95,7 +94,7 @@ def finished(partial: PartialOp, sizes: Sizes, is_inferred: bool = False) -> Der
     op: Op = replace(
         partial.op,
         definition=definition,
-        forms=flags.with_flags(partial.forms, varied),
+        forms=(*flags.with_flags(partial.forms, varied), *unequal),
         unvaried=tuple(name for name in optional if name not in {*partial.inputs, *varied}),
         outputs=outputs,
         convention=convention,

@@ -11,10 +11,10 @@ from kerncheck.cases.layouts import layout_of
 from kerncheck.cases.space import listed
 from kerncheck.errors import OutsideDomain, UsageError, unknown
 from kerncheck.formats import as_numpy, format_of, is_tensor, widen
+from kerncheck.ops.base.op import FLOATS
 from kerncheck.reference import dimensions, domain, examples, inference, relations
 from kerncheck.reference.callee import Callee
 from kerncheck.reference.derive import (
-    DEFAULT_FORMATS,
     Derived,
     finished,
     partial_op_of,
@@ -165,7 +165,7 @@ def _from_function(make: MakeInputs, given: Mapping[str, Input], formats: list[s
             "expected make_inputs to give it, and inputs only to add words, as '...; inplace'"
         )
         raise UsageError(f"{name} is given with make_inputs; {expected}")
-    formats = formats or (list(DEFAULT_FORMATS) if make.takes_dtype else [])
+    formats = formats or (list(FLOATS) if make.takes_dtype else [])
     # In f32, the tensors that follow `dtype` could not be told from those that are always f32.
     probed, refusals = next((it for it in formats if it != "f32"), "f32"), []
     for sizes in make.candidates():

@@ -3,10 +3,13 @@
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 
+from kerncheck.numerics.traced.graph import Graph, Node
+from kerncheck.ops.base.form import Form
 from kerncheck.reference.partial_op import PartialOp, Sizes
 from kerncheck.reference.trials import bounded_trial
 
 MOST_TIED_AXES = 8
+ALONG_AN_AXIS = "gather", "scatter", "scatter_add", "scatter_reduce"
 
 AxisRef = tuple[str, int]
 """An operand, and one of its axes."""
@@ -62,6 +65,29 @@ def with_fixed_apart(
         first = next(it for it in kinds if kinds[it] == kind)
         partial, _ = _renamed(partial, _axes_of(partial, dim), first)
     return partial, {it: sizes[it] for it in partial.dims}, {it: small[it] for it in partial.dims}
+
+
+def larger_than_index(partial: PartialOp, sizes: Sizes, graph: Graph) -> Iterator[Form]:
+    """The forms in which an operand of a scatter or a gather is larger than its index.
+
+    Only torch's own rules count. A loop in Python may take a longer operand by mere accident.
+    """
+    names = {node: name for name, node in graph.given.items()}
+    form = partial.forms[0]
+    for node in (it for it in graph.nodes if it.name in ALONG_AN_AXIS):
+        given = [names.get(_before_casts(it), "") for it in node.inputs]
+        index = next((it for it in given if it in partial.op.indices), None)
+        for name in (it for it in given if index and it in partial.tensors and it != index):
+            pairs = zip(form.axes[name], form.axes[index or ""], strict=False)
+            axes = " ".join(f"{it}+2" if it == own and it in sizes else it for it, own in pairs)
+            larger = partial.changed({name: axes}, "axes")
+            if larger.forms[0] != form and larger.trial(sizes):
+                yield larger.forms[0]
+
+
+def _before_casts(node: Node) -> Node:
+    is_cast = node.name in ("cast", "clone") and node.inputs
+    return _before_casts(node.inputs[0]) if is_cast else node
 
 
 def can_double(partial: PartialOp, sizes: Sizes, dim: str) -> bool:

@@ -45,8 +45,9 @@ def first_sizes(partial: PartialOp, hints: Sizes, trusts_hints: bool) -> tuple[P
     they are the last resort however large they are.
     """
     mild = _ranged(partial, FRACTIONS)
+    trials: list[tuple[Callable[[PartialOp, Sizes, str], object], Sizes]]
     trials = [(bounded_trial, it) for it in _candidates(partial, hints)]
-    for trial, sizes in (*trials, *[(PartialOp.trial, hints)] * trusts_hints):
+    for trial, sizes in trials + [(PartialOp.trial, hints)] * trusts_hints:
         for fmt in partial.formats:
             if trial(mild, sizes, fmt):
                 formats = tuple(dict.fromkeys([fmt, *partial.formats]))

@@ -21,7 +21,7 @@ _PRODUCTS = aten.mm.default, aten.bmm.default
 
 def bounded_trial(partial: PartialOp, sizes: Sizes, fmt: str = "") -> Graph | None:
     """Sizes at which the reference would compute too much count as refused."""
-    with _Meter():
+    with _Meter():  # type: ignore[no-untyped-call]
         return partial.trial(sizes, fmt)
 
 

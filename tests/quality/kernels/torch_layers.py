@@ -217,12 +217,12 @@ def rms_norm_truncated(x, weight, eps=1e-6):
     return y.to(x.dtype)
 
 
-@correct("sum", dtypes="f32,f16,bf16,i32")
+@correct("sum")
 def sum_itself(x, dim):
     return x.sum(dim)
 
 
-@correct("sum")
+@correct("sum", dtypes="f32,f16,bf16")
 def sum_in_order(x, dim):
     """A plain loop in f32, which is the worst order."""
     rows = F.pad(x.float().movedim(dim, -1), (1, 0)).numpy()
@@ -242,13 +242,25 @@ def sum_of_stored_partials(x, dim):
     return torch.stack([tile.sum(dim) for tile in x.split(256, dim)]).sum(0)
 
 
-@faulty("sum", "accumulator", dtypes="i32")
+@faulty("sum", "accumulator")
 def sum_of_integers_in_f32(x, dim):
     """An integer above 2^24."""
     return x.float().sum(dim).long()
 
 
-@correct("argmax", dtypes="f32,f16,bf16,i64")
+@faulty("sum", "wrong-formula")
+def sum_that_skips_an_empty_list(x, dim):
+    """That means every axis."""
+    return x.clone() if dim == () else x.sum(dim)
+
+
+@faulty("argmax", "accumulator")
+def argmax_of_integers_as_doubles(x, dim):
+    """Neighbours above 2^53."""
+    return x.double().argmax(dim)
+
+
+@correct("argmax")
 def argmax_itself(x, dim):
     return x.argmax(dim)
 
@@ -271,7 +283,7 @@ def argmax_padded_with_zeros(x, dim):
     return padded(x.movedim(dim, -1), 16).argmax(-1)
 
 
-@faulty("argmax", "accumulator", dtypes="i32")
+@faulty("argmax", "accumulator")
 def argmax_of_integers_as_floats(x, dim):
     """Neighbours above 2^24."""
     return x.float().argmax(dim)

@@ -134,6 +134,6 @@ def _integers(draw: Draw, name: str) -> Array | None:
         return np.asarray(draw.rng.integers(3, size=shape))
     if fmt.bits < 32:
         return None
-    if draw.pattern == OFFSET:  # Above 2^24, f32 cannot tell neighbours apart.
-        return np.asarray(draw.rng.integers(4, size=shape) + (1 << 26))
+    if draw.pattern == OFFSET:  # There a float of the same width cannot tell neighbours apart.
+        return np.asarray(draw.rng.integers(4, size=shape) + (1 << fmt.bits - 6))
     return np.asarray(draw.rng.integers(max(int(fmt.min), -1 << 26), 1 << 26, shape))

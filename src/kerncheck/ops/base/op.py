@@ -21,6 +21,9 @@ from kerncheck.ops.base.structure import Structure
 
 FORMAT_ATTRIBUTES = ("dtype", "format")
 """Attributes of these names hold a format, in any spelling."""
+FLOATS = ("f32", "f16", "bf16")
+NUMBERS = (*FLOATS, "i64")
+"""For an operator that takes integers too. No float holds all of these."""
 
 
 class Output(NamedTuple):
@@ -46,7 +49,7 @@ class Op:
     outputs: tuple[str, ...] = ("out",)
     """With several, each function below that speaks of the result gives a tuple."""
 
-    formats: tuple[str, ...] = ("f32", "f16", "bf16")
+    formats: tuple[str, ...] = FLOATS
     """The formats that a check tries unless told otherwise."""
     index_formats: tuple[str, ...] = ("i64", "i32")
     indices: Mapping[str, Index] = field(default_factory=dict)

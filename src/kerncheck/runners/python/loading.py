@@ -50,7 +50,7 @@ def construct(module_class: Any, arguments: Sequence[object]) -> Any:
     from kerncheck.runners.python.sparse_weights import SparseDraws
 
     try:
-        with as_if_cuda(), SparseDraws():
+        with as_if_cuda(), SparseDraws():  # type: ignore[no-untyped-call]
             CAST_TO_INPUTS.add(module := module_class(*arguments))
             return module
     except Exception as error:

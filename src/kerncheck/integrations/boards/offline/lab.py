@@ -84,7 +84,7 @@ class Lab:
         space = SearchSpace.of(op, **options).for_kernel(
             binding.names, binding.without_default, "numpy"
         )
-        return cls(space, binding, pto)
+        return cls(space.without_lists_of_axes(), binding, pto)
 
     @property
     def script(self) -> str:
