@@ -221,9 +221,9 @@ def work(op: Op, case: Case) -> int:
 
 
 def sampled_if_large(op: Op, case: Case) -> Case:
-    """A KernelBench problem is scaled down instead, or else run whole."""
+    """A KernelBench problem is run whole. So is a random kernel, whose draws have no parts."""
     whole = replace(case, is_sampled=False)
-    is_large = work(op, whole) > LARGE_WORK and not op.real_sizes
+    is_large = work(op, whole) > LARGE_WORK and not (op.real_sizes or op.draws)
     return replace(case, is_sampled=True) if is_large else whole
 
 

@@ -103,7 +103,7 @@ class SearchSpace:
 
         def suits(form: Form) -> bool:
             needed = set(demanded).intersection(self.op.operands)
-            tensors = set(map(parameter_of, form.axes))
+            tensors = set(map(parameter_of, form.axes)) - {*self.op.draws}
             return needed <= tensors <= set(named) and form.attrs.keys() <= {*named, *self.attrs}
 
         forms = tuple(filter(suits, self.forms))
@@ -163,7 +163,7 @@ class SearchSpace:
         overlaps = (
             operand in (*convention.in_place, *convention.structured) and "expanded" in layout
         )
-        return not overlaps and operand not in convention.module_state
+        return not overlaps and operand not in (*convention.module_state, *convention.draws)
 
     def _names_its_format(self, case: Case) -> bool:
         is_carried = case.format in formats_of(self.op, case).values()

@@ -70,7 +70,7 @@ def _parts(op: Op, case: Case, settings: Mapping[str, object]) -> dict[str, str]
     for parameter in op.signature.parameters:
         if parameter in case.attrs:
             parts[parameter] = f"{parameter}={case.attrs[parameter]!r}"
-        if op.convention and parameter in op.convention.module_state:
+        if parameter in (*op.module_state, *op.draws):
             continue
         for name in (name for name in case.shapes if parameter_of(name) == parameter):
             layout = f" {case.layouts[name]}" if name in case.layouts else ""

@@ -82,6 +82,9 @@ class Suspicion:
         lines = (it for it, _ in experiment.baseline.trace.coverage if str(it) == site)
         evidence += [(statement_at(it), AT_THE_FAULT) for it in lines]
         evidence += [(it, AT_THE_LAYOUT) for it in sorted(strided_statements(experiment))]
+        if fault.kind == "bad-draws":
+            statements = (it.statement for it in weights)
+            evidence += [(it, AT_THE_FAULT) for it in statements if "rand" in source_of(it)]
         sources = experiment.non_finite_sources() if budget else []
         evidence += [(it, AT_THE_FAULT / (1 + at / 4)) for at, it in enumerate(sources)]
         scores = _greatest(evidence)

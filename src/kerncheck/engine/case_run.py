@@ -212,7 +212,9 @@ def _judge_output(case_run: CaseRun, returned: Sequence[Array]) -> None:
     else:
         case_run.assessment = assess(op, gots, arguments, precision, probe)
         message = explain(case_run.assessment)
-    if case_run.worst and case_run.worst.failed:
+    if case_run.worst and case_run.worst.is_of_draws:  # No element in particular is wrong.
+        case_run.assessment, case_run.faults[OUTPUT] = None, Fault("bad-draws", message)
+    elif case_run.worst and case_run.worst.failed:
         # Of a part, the report has no map, so the message must say where.
         subject = message.partition(" is ")[0] if case_run.of_part else "output"
         case_run.faults[OUTPUT] = _fault_of(case_run.worst, message, subject)

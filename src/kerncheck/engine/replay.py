@@ -32,9 +32,8 @@ def replay(bundle: Bundle, op: Op, runner: Runner, fresh_process: bool = False) 
         for name in {*map(parameter_of, own)} ^ op.signature.parameters.keys():
             raise UsageError(f"the bundle's arguments and those of {op.name} differ in {name!r}")
         op.check(op.complete(call.arguments))
-        missing = [
-            name for name in op.operands if name in call.operands.keys() - runner.binding.names
-        ]
+        given = [name for name in op.operands if name in call.operands and name not in op.draws]
+        missing = [name for name in given if name not in runner.binding.names]
         if missing:
             raise UsageError(
                 f"the bundle has {missing[0]}, for which {runner.name} has no parameter"

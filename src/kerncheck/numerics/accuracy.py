@@ -52,6 +52,8 @@ class AccuracyResult:
     name: str = "out"
     remark: str = ""
     """Why the elements are wrong, if a statistic of them all is what failed."""
+    is_of_draws: bool = False
+    """Whether it is right for the kernel's random numbers, but they fail a test."""
 
     @property
     def failed(self) -> bool:

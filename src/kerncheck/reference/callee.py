@@ -121,7 +121,7 @@ class Callee:
             if self.leaves_torch:
                 escape()
             function = self._in_numpy or self.function
-            results = invoke(function, binding, convention, arguments, [], self._keep_keys)
+            results = invoke(function, binding, convention, arguments, [], self._keep_keys, True)
             return as_tensors(results) if self.leaves_torch else results
 
     def _keep_keys(self, result: object) -> None:

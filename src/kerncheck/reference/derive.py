@@ -18,7 +18,7 @@ from kerncheck.numerics.traced.recorder import Remembered
 from kerncheck.ops.base import form
 from kerncheck.ops.base.op import FLOATS, Op
 from kerncheck.ops.base.roles import Convention
-from kerncheck.reference import dimensions, domain, flags, patterns
+from kerncheck.reference import dimensions, domain, flags, patterns, randomness
 from kerncheck.reference.callee import Callee
 from kerncheck.reference.inputs import Input
 from kerncheck.reference.partial_op import PartialOp, Sizes
@@ -96,6 +96,7 @@ def finished(partial: PartialOp, sizes: Sizes, is_inferred: bool = False) -> Der
         definition=definition,
         forms=(*flags.with_flags(partial.forms, varied), *unequal),
         unvaried=tuple(name for name in optional if name not in {*partial.inputs, *varied}),
+        accuracy=randomness.accuracy_for(partial, sizes, convention),
         outputs=outputs,
         convention=convention,
         shape=lambda **args: op.packed([it.shape for it in results(args)]),
@@ -179,9 +180,10 @@ def _convention(partial: PartialOp, sizes: Sizes) -> tuple[Convention, tuple[str
         structured=frozenset(
             n
             for n, it in partial.tensors.items()
-            if n in partial.op.structures or it.is_fixed or partial.make
+            if n in partial.op.structures or it.is_fixed or it.distribution or partial.make
         ),
         without_gradient=frozenset(tensors.keys() - learnt),
     )
-    names = ["out"] if returned == 1 else [f"out{at}" for at in range(returned)]
-    return convention, (*names, *written)
+    count = returned - len(convention.returned_draws)
+    names = ["out"] if count == 1 else [f"out{at}" for at in range(count)]
+    return convention, (*names, *convention.returned_draws, *written)

@@ -58,7 +58,7 @@ def with_backward(op: Op) -> Op:
         op,
         definition=definition,
         forms=forms,
-        accuracy=Traced(),
+        accuracy=op.accuracy if op.accuracy.takes_torch else Traced(),
         outputs=(*op.outputs, *(f"{name}.grad" for name in convention.gradients)),
         shape=lambda **args: [it.shape for it in results(**args)],
         result_format=lambda **args: [getattr(it, "format", it) for it in results(**args)],

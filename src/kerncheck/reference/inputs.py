@@ -13,6 +13,7 @@ import torch
 from kerncheck.cases.forms import hashable
 from kerncheck.errors import UsageError
 from kerncheck.formats import format_of, torch_dtype
+from kerncheck.numerics.draws import Distribution
 from kerncheck.ops.base.form import Axis, Sizes, parse_axes
 from kerncheck.ops.base.structure import Structure
 from kerncheck.reference.structures import KINDS
@@ -21,11 +22,13 @@ from kerncheck.reference.structures.indices import Indices
 
 EXPECTED = (
     "a format, a range such as 0..1, 'offsets T', 'parts T', 'lengths L', 'index N', 'distinct', "
-    "'sorted', 'also -100', 'mask', 'fixed', 'inplace' or 'nograd'"
+    "'sorted', 'also -100', 'mask', 'fixed', 'inplace', 'nograd', 'bernoulli 1-p', 'uniform', "
+    "'normal' or 'returned'"
 )
 AS_SEEN = "..."
 """In place of axes: whatever the example has, or `make_inputs` gives."""
 _NUMBER = r"\s*([-+]?(?:\d+(?:\.\d+)?|\.\d+)(?:e[-+]?\d+)?)\s*"
+_DISTRIBUTION = re.compile(r"(bernoulli) (1 ?- ?)?([^\W\d]\w*|[01]|0?\.\d+)|uniform|normal")
 _HEADS = "|".join({it.split()[0] for it in KINDS})
 _ORDERS = {word for it in KINDS for word in it.split("; ")[1:]}
 _FLAGS: dict[str, dict[str, Any]] = {
@@ -34,6 +37,12 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "fixed": {"is_fixed": True},
     "mask": {"format": "bool"},
 }
+_STAND_INS: dict[str, dict[str, Any]] = {
+    "bernoulli": {"format": "bool", "range": (0, 1)},
+    "uniform": {"format": "f32", "range": (0.01, 0.99)},
+    "normal": {"format": "f32", "range": (-3, 3)},
+}
+"""What takes the place of a kernel's draws, until it has made them."""
 
 Range = tuple[float, float]
 
@@ -58,6 +67,8 @@ class Input:
     passed_as: Literal["list", "dtype"] | None = None
     longest: str = ""
     """For a scalar that is the greatest length of some sequences, the input that gives them."""
+    distribution: Distribution | None = None
+    """For a tensor that the kernel draws for itself, and that only the reference is given."""
 
     @classmethod
     def of(cls, name: str, given: object) -> "Input":
@@ -70,8 +81,11 @@ class Input:
         axes, *words = (" ".join(part.split()) for part in given.split(";"))
         found = cls(axes if axes == AS_SEEN else " ".join(parse_axes(name, axes)))
         rule = [it for it in words if it in _ORDERS or re.match(rf"({_HEADS})\b", it)]
+        random = [it for it in words if it.partition(" ")[0] in (*_STAND_INS, "returned")]
         for word in words:
-            found = found._with(name, word) if word and word not in rule else found
+            found = found._with(name, word) if word and word not in (*rule, *random) else found
+        if random:
+            return found._as_drawn(name, [*random, *rule])
         if rule:
             return found._with_structure(name, rule)
         if found.range and found.range[1] == math.inf:
@@ -121,6 +135,17 @@ class Input:
             structure = replace(structure, least=math.ceil(least), most=most)
         return replace(self, structure=structure, format=fmt.name, range=None)
 
+    def _as_drawn(self, name: str, words: list[str]) -> "Input":
+        text = "; ".join(it for it in words if it != "returned")
+        if not (found := _DISTRIBUTION.fullmatch(text)) or self.axes == "scalar":
+            expected = "expected 'bernoulli 0.9', 'bernoulli 1-p', 'uniform' or 'normal'"
+            raise UsageError(f"input {name} has {'; '.join(words)!r}; {expected}")
+        kind: Any = found[1] or text
+        rate = f"{'1-' if found[2] else ''}{found[3] or ''}"
+        distribution = Distribution(kind, rate, "returned" in words or not rate)
+        plain = replace(self, **_STAND_INS[kind], distribution=distribution, has_gradient=False)
+        return replace(plain, format=self.format or plain.format)
+
     def _as_scalar(self) -> "Input":
         low, high = self.range or (-0.75, 1.5)
         values: list[Any] = [low + (high - low) * 0.6, low, high]
@@ -147,7 +172,7 @@ class Input:
         words = [
             self.format,
             self.range and "{!r}..{!r}".format(*self.range),
-            str(self.structure or ""),
+            str(self.structure or self.distribution or ""),
             "fixed" if self.is_fixed else "",
             "inplace" if self.in_place else "",
             "" if self.also is None else f"also {self.also}",

@@ -88,7 +88,14 @@ class PartialOp:
         """As far as it is known without a call."""
         types = {name: it.passed_as for name, it in self.inputs.items() if it.passed_as}
         lists = Frozen(lists_of(self.inputs))
-        return Convention(Frozen(self.state_paths), lists=lists, types=Frozen(types))
+        draws = {name: it.distribution for name, it in self.tensors.items() if it.distribution}
+        return Convention(
+            Frozen(self.state_paths),
+            lists=lists,
+            types=Frozen(types),
+            draws=tuple(draws),
+            returned_draws=tuple(name for name, it in draws.items() if it.is_returned),
+        )
 
     @property
     def dims(self) -> tuple[str, ...]:

@@ -64,4 +64,6 @@ def patterns_for(partial: PartialOp, sizes: Sizes, graph: Graph) -> tuple[str, .
         exact = zip(signs.outputs, exact_outputs(signs, 24), strict=True) if signs else ()
         if any(is_exact and not node.is_exact for node, is_exact in exact):
             patterns += edge_values.PROBES
+    if partial.convention.draws:  # Multiplying by a mask is right, though it keeps no infinity.
+        return tuple(it for it in patterns if it not in (edge_values.MASKED, "nan", "inf"))
     return tuple(patterns)

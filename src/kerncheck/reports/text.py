@@ -15,6 +15,7 @@ HEADINGS = {
     "wrong-value": "wrong values",
     "wrong-shape": "wrong shape",
     "wrong-dtype": "wrong format",
+    "bad-draws": "bad random numbers",
     "unwritten": "unwritten output",
     "out-of-bounds": "out-of-bounds access",
     "input-modified": "modified input",

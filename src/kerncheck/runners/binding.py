@@ -36,7 +36,7 @@ class OpSignature:
 
     @classmethod
     def of(cls, op: Op, fixed: frozenset[str] = frozenset()) -> "OpSignature":
-        names = tuple(op.signature.parameters)
+        names = tuple(name for name in op.signature.parameters if name not in op.draws)
         required = tuple(name for name in names if name not in op.defaults)
         attributes = frozenset(names) - {*op.operands}
         details = op.outputs, op.compound, op.convention

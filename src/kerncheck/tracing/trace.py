@@ -12,6 +12,7 @@ Kind = Literal[
     "wrong-value",
     "wrong-shape",
     "wrong-dtype",
+    "bad-draws",
     "unwritten",
     "out-of-bounds",
     "input-modified",

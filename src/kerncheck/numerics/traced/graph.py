@@ -81,7 +81,8 @@ class Graph:
     @cached_property
     def exact(self) -> Values:
         if unknown := [node.name for node in self.nodes if node.rule.kind is Kind.UNKNOWN]:
-            raise NoRule(f"the reference draws random numbers of its own, with {unknown[0]}")
+            advice = "let it take the kernel's, as an input such as 'M N; bernoulli 1-p'"
+            raise NoRule(f"the reference draws random numbers with {unknown[0]}; {advice}")
         values: dict[Node, Tensor] = {}
         for node in self.nodes:
             values[node] = node.apply(values.__getitem__)

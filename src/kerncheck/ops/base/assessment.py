@@ -88,6 +88,8 @@ def _blame_stray_bits(found: AccuracyResult) -> AccuracyResult:
 def explain(found: AccuracyResult, slab: Slab = ()) -> str:
     """Why the result cannot pass, or "" if it can."""
     got, fmt = found.got, format_of(found.got)
+    if found.is_of_draws:
+        return found.remark
     if found.wrong is not None:
         at = np.unravel_index(np.argmax(found.wrong), got.shape)
         origin = [piece.start for piece in slab] + [0] * (got.ndim - len(slab))

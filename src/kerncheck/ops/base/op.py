@@ -148,6 +148,10 @@ class Op:
         return self.convention.module_state if self.convention else {}
 
     @property
+    def draws(self) -> tuple[str, ...]:
+        return self.convention.draws if self.convention else ()
+
+    @property
     def torch_definition(self) -> Callable[..., Any] | None:
         """The operator as a function of torch tensors, if it has one."""
         return self.definition if self.accuracy.takes_torch else self.in_torch

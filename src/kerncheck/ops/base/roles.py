@@ -116,6 +116,10 @@ class Convention:
     """The parameters that take a list of tensors, each with the operands in it."""
     types: Frozen[Literal["list", "dtype"]] = field(default_factory=Frozen)
     """The attributes that a case keeps as a tuple or a name, each with what the callee gets."""
+    draws: tuple[str, ...] = ()
+    """The operands that only the reference takes, as the kernel draws them for itself."""
+    returned_draws: tuple[str, ...] = ()
+    """Those of them that are the last of the `returned` outputs."""
 
 
 class Made(NamedTuple):

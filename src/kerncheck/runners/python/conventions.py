@@ -17,6 +17,7 @@ def invoke(
     arguments: Mapping[str, Any],
     notes: list[str],
     after_forward: Callable[[object], None] = lambda result: None,
+    is_reference: bool = False,
 ) -> Any:
     """Gives the outputs in the operator's order: one by itself, several as a tuple."""
 
@@ -31,7 +32,8 @@ def invoke(
             }
             callee = with_state(function, given, device_of(tensor))
         after_forward(result := binding.call(callee, arguments))
-        return _outputs(flattened(result, convention.keys), convention, arguments)
+        draws = [arguments[it].clone() for it in convention.returned_draws if is_reference]
+        return _outputs(flattened(result, convention.keys) + draws, convention, arguments)
 
     if convention.gradients:
         from kerncheck.runners.python.backward import with_gradients

@@ -3,7 +3,9 @@
 import math
 import sys
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -251,6 +253,7 @@ class PythonRunner:
         with (
             warnings.catch_warnings(action="ignore"),
             np.errstate(all="ignore"),
+            _seeded(call) if convention and convention.draws else nullcontext(),
             device.watching(context),
             self._own_code.watching(trace, call),
         ):
@@ -316,6 +319,17 @@ def _guard(
 
 def _is_type_error(observed: Observation) -> bool:
     return observed.raised is not None and observed.raised.type in ("AttributeError", "TypeError")
+
+
+@contextmanager
+def _seeded(call: Call) -> Iterator[None]:
+    """So that a call draws the same numbers from torch in every process, and another call not."""
+    import torch
+
+    starts = (it.values.flat[:16] for it in call.operands.values() if it.values is not None)
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(zlib.crc32(b"".join(it.tobytes() for it in starts)))
+        yield
 
 
 def _is_operand(tensor: Any, operands: Mapping[str, GuardedTensor]) -> bool:
