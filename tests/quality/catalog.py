@@ -23,24 +23,22 @@ class Specimen:
     fault_class: str | None
     kinds: tuple[str, ...]
     options: dict
-    is_missed: bool
-    """Whether kerncheck is known not to catch the fault."""
 
 
 SPECIMENS: list[Specimen] = []
 
 
-def faulty(oracle, fault_class, kinds=("wrong-value",), missed=False, **check_options):
+def faulty(oracle, fault_class, kinds=("wrong-value",), **check_options):
     """Register a kernel that must fail, with a finding of any one of `kinds`.
 
     `oracle` is an operator's name, or a reference and its inputs.
     """
-    return _register(oracle, fault_class, tuple(kinds), check_options, missed)
+    return _register(oracle, fault_class, tuple(kinds), check_options)
 
 
 def correct(oracle, **check_options):
     """Register a kernel that must not fail."""
-    return _register(oracle, None, (), check_options, False)
+    return _register(oracle, None, (), check_options)
 
 
 def load():
@@ -50,14 +48,14 @@ def load():
     return SPECIMENS
 
 
-def _register(oracle, fault_class, kinds, options, missed):
+def _register(oracle, fault_class, kinds, options):
     against = (
         {"op": oracle} if isinstance(oracle, str) else {"reference": oracle[0], "inputs": oracle[1]}
     )
 
     def decorate(kernel):
         name = f"{kernel.__module__.rpartition('.')[2]}.{kernel.__name__}"
-        SPECIMENS.append(Specimen(name, kernel, fault_class, kinds, against | options, missed))
+        SPECIMENS.append(Specimen(name, kernel, fault_class, kinds, against | options))
         return kernel
 
     return decorate

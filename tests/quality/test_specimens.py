@@ -4,8 +4,6 @@ import json
 import random
 from pathlib import Path
 
-import pytest
-
 import kerncheck as kc
 from quality.catalog import load
 
@@ -30,8 +28,6 @@ def test_verdict(specimen, seed):
     if specimen.fault_class is None:
         report.assert_passed()
         assert report.counts["unjudged"] == 0, str(report)
-    elif specimen.is_missed and report.passed:
-        pytest.xfail("a known miss")
     else:
         assert report.verdict == "fail", str(report)
         assert any(finding.kind in specimen.kinds for finding in report.findings), str(report)

@@ -116,7 +116,7 @@ def test_sampling():
 
     inputs = {"logits": "B V", "u": "B V; uniform"}
     assert not patterns(kernel, reference, inputs)
-    assert "each row" in patterns(functools.partial(kernel, rows=1), reference, inputs)
+    assert "`u`" in patterns(functools.partial(kernel, rows=1), reference, inputs)
 
 
 @pytest.mark.parametrize("words", ["bernoulli", "bernoulli 2", "returned", "bernoulli q"])

@@ -128,6 +128,9 @@ def _explanation(
     excludable, is_layout = _excludable(cause, results), cause.subject == "layout"
     ways = [] if is_layout else _ways_to_fail(cause)
     uncovered = (it for it in cause.all_failures if not any(way.covers(it) for way in ways))
+    rounding = rounding_of(cause, case_run, bug)
+    if rounding.is_ruled_out and isinstance(bug, known_bugs.LostPrecision):
+        bug = ""
     is_by_values = cause.subject == "values" and not bug
     return Explanation(
         smallest.case,
@@ -139,7 +142,7 @@ def _explanation(
         is_partial=bool(ways) and any(uncovered),
         passing=_passing(cause),
         known_bug=str(bug),
-        rounding=rounding_of(cause, case_run, bug),
+        rounding=rounding,
         moving_tiles=_moving_tiles(cause),
         assumed_false=excludable and _assumed_false(cause, excludable, bug),
         loses_range=bool(case_run and is_by_values and known_bugs.loses_range(case_run)),

@@ -16,6 +16,7 @@ from kerncheck.engine.wide import assess_logic
 from kerncheck.formats import FORMATS, Array, Rounding, format_of, widen
 from kerncheck.numerics.accuracy import Arguments, is_float_tensor
 from kerncheck.numerics.compare.comparison import compare, mismatch_mask
+from kerncheck.numerics.sensitivity import finite
 from kerncheck.ops.base.assessment import assess, misfit, typed
 from kerncheck.ops.base.op import Op, stored
 
@@ -34,6 +35,9 @@ CUTS = {
 
 FEW_VALUES = 4
 """So few elements could be zeros, or a multiple of the right values, by chance."""
+
+LEAST_TF32_ERROR = 2.0**-17
+"""TF32's budget also passes errors of a few ULPs, which it does not explain."""
 
 MISREADINGS: dict[str, Callable[[Operand], Geometry]] = {
     "as if contiguous": lambda it: Geometry(packed(it.shape).strides, it.geometry.offset),
@@ -115,7 +119,8 @@ def _catalogue(outputs: Sequence["_Output"]) -> Iterator[tuple[str, Callable[["_
                 LostPrecision(f"operands are cut to {text}"),
                 partial(_Output.is_cut, narrow=narrow),
             )
-    if first.op.accuracy.may_use_tf32 and not is_sum and first.fmt.name == "f32":
+    is_coarse = first.fmt.name == "f32" and any(it.error > LEAST_TF32_ERROR for it in outputs)
+    if first.op.accuracy.may_use_tf32 and not is_sum and is_coarse:
         text = "the errors are those of products in TF32 (--precision tf32 allows them)"
         yield LostPrecision(text), partial(_Output.results_from, changes={}, word="tf32")
     if is_sum and all(it.fmt.has_inf for it in outputs):
@@ -141,6 +146,13 @@ class _Output:
         self.fmt, self.arguments = format_of(self.got), case_run.call.arguments
         operands = case_run.call.operands.items()
         self.unpacked = {name: it for name, it in operands if it.geometry != packed(it.shape)}
+
+    @property
+    def error(self) -> float:
+        """Relative to the size of the whole result."""
+        expected = widen(self.expected)
+        errors, sizes = finite(widen(self.got) - expected), finite(expected)
+        return float(np.linalg.norm(errors) / np.linalg.norm(sizes))
 
     def results_from(
         self,

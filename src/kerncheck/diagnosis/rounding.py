@@ -17,6 +17,8 @@ class Rounding(NamedTuple):
     """Empty where the errors are plainly not those of rounding, or nothing can be said."""
     is_excusable: bool = False
     """Whether the smallest case, by itself, might pass as a rearrangement."""
+    is_ruled_out: bool = False
+    """Whether the errors stay in float64, so that no bug of rounding is their cause."""
 
 
 def rounding_of(cause: Cause, case_run: CaseRun | None, bug: str) -> Rounding:
@@ -33,10 +35,10 @@ def rounding_of(cause: Cause, case_run: CaseRun | None, bug: str) -> Rounding:
     is_excusable = within_input_noise(case_run) is not None
     if wide.mends:
         return Rounding(True, "right", is_excusable)
+    if wide.is_whole and not wide.is_right:
+        return Rounding(logic="wrong" if cause.is_slight else "", is_ruled_out=True)
     if isinstance(bug, LostPrecision):
         return Rounding(True, "", is_excusable and wide.is_right)
-    if wide.is_whole and not wide.is_right:
-        return Rounding(logic="wrong" if cause.is_slight else "")
     if wide.outputs or not (is_excusable and cause.is_slight):
         return Rounding(is_excusable=is_excusable and wide.is_right)
     # The smallest case is allowed far more than a large one, which tells more.

@@ -16,6 +16,8 @@ from kerncheck.formats import FORMATS
 
 MOST_LOOKS, USUAL_WORK = 16, 8000
 """How many cases are rerun wide at normal effort, and the size that is preferred."""
+LONG_AXIS = 512
+"""Cases that have one are preferred, as a short sum loses little."""
 MOST_WORK = CASE_ELEMENTS // 4
 """For all of those together."""
 TRIED_FAILURES = 3
@@ -79,10 +81,11 @@ def _varied(results: Sequence[Result], case_runner: CaseRunner) -> list[Result]:
     chosen, seen, spent = list[Result](), set[Hashable](), 0
     costs = {it.case: work(case_runner.op, it.case) for it in results}
 
-    def oddness(result: Result) -> tuple[bool, float]:
+    def oddness(result: Result) -> tuple[bool, bool, float]:
         case = result.case
         is_trivial = 1 in case.sizes.values() or bool(case.layouts or case.before)
-        return is_trivial, abs(math.log(costs[case] / USUAL_WORK + 1e-9))
+        is_short = max(case.sizes.values(), default=0) < LONG_AXIS
+        return is_trivial, is_short, abs(math.log(costs[case] / USUAL_WORK + 1e-9))
 
     for result in sorted(results, key=oddness):
         traits, cost = _traits(result), costs[result.case]

@@ -99,10 +99,17 @@ def softmax_with_a_guarded_sum(x):
     return (powers / (powers.sum(-1, keepdim=True) + 1e-4)).to(x.dtype)
 
 
-@faulty("softmax", "nan-inf", missed=True)
+@correct("softmax")
 def softmax_padded_with_minus_1e9(x):
-    """It takes a row below -1e9, where right kernels are no better."""
+    """It errs only on a row below -1e9, where `softmax_by_its_log_sum` is no better."""
     return padded(x.float(), 64, -1e9).softmax(-1)[..., : x.shape[-1]].to(x.dtype)
+
+
+@correct("softmax")
+def softmax_by_its_log_sum(x):
+    """As the backward pass of FlashAttention finds its probabilities again."""
+    wide = x.float()
+    return (wide - wide.logsumexp(-1, keepdim=True)).exp().to(x.dtype)
 
 
 @correct("layer_norm")
@@ -138,9 +145,9 @@ def layer_norm_in_one_pass(x, weight, bias, eps=1e-5):
     return ((wide - mean) * (variance + eps).rsqrt() * weight + bias).to(x.dtype)
 
 
-@faulty("layer_norm", "cancellation", dtypes="bf16", missed=True)
+@faulty("layer_norm", "cancellation", dtypes="bf16")
 def layer_norm_in_one_pass_for_bf16(x, weight, bias, eps=1e-5):
-    """In bf16 the loss is less than that of rounding the mean, which is allowed."""
+    """The loss is less than that of rounding the mean to bf16, so only a wide rerun shows it."""
     return layer_norm_in_one_pass(x, weight, bias, eps)
 
 
@@ -317,9 +324,9 @@ def gelu_by_tanh(x):
     return F.gelu(x, approximate="tanh")
 
 
-@faulty("gelu", "wrong-formula", dtypes="bf16", missed=True)
+@faulty("gelu", "wrong-formula", dtypes="bf16")
 def gelu_by_tanh_for_bf16(x):
-    """In bf16 that is less than the rounding of erf, which is allowed."""
+    """That is less than the rounding of erf to bf16, so only a wide rerun shows it."""
     return F.gelu(x, approximate="tanh")
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from kerncheck.formats import Array, as_numpy, format_of, widen
+from kerncheck.formats import FORMATS, Array, as_numpy, format_of, widen
 from kerncheck.numerics.accuracy import AccuracyResult, Arguments, if_any
 from kerncheck.numerics.sensitivity import pooled, roundoff, sigmas
 from kerncheck.numerics.traced.graph import Graph, Node
@@ -35,14 +35,22 @@ def without_input_noise(
         name: share or (roundoff(format_of(it.dtype)) if it.dtype.itemsize > 1 else coarsest)
         for name, it in inputs.items()
     }
-    args = {name: as_numpy(graph.exact[it]) for name, it in inputs.items()}
-    largest = max(it.size for it in args.values())
+    largest = max(math.prod(it.shape) for it in inputs.values())
+    differences = _scaled_differences(graph)
+    terms = {f"term {at}": it for at, it in enumerate(t for d in differences for t in d.inputs)}
+    roundoffs |= dict.fromkeys(terms, share or roundoff(FORMATS["f32"]))
+    args = {name: as_numpy(graph.exact[it].double()) for name, it in (inputs | terms).items()}
 
     def evaluate(noisy: Arguments) -> list[Array]:
-        values = {inputs[name]: torch.from_numpy(it) for name, it in noisy.items()}
+        values, as_floats = (
+            {it: torch.from_numpy(noisy[name]) for name, it in nodes.items()}
+            for nodes in (inputs, terms)
+        )
         try:
             for node in (it for it in graph.nodes if it not in values):
-                values[node] = node.apply(values.__getitem__)
+                values[node] = node.apply(
+                    (as_floats if node in differences else values).__getitem__
+                )
         except (RuntimeError, IndexError):  # Noise changed a shape, or an index.
             values = dict(graph.exact)
         return [as_numpy(values[graph.outputs[at]]) for at in pending]
@@ -63,6 +71,22 @@ def without_input_noise(
 def has_rounding(output: Array) -> bool:
     """Whether it holds results of arithmetic, and not positions or codes."""
     return format_of(output).is_float and output.itemsize > 1
+
+
+def _scaled_differences(graph: Graph) -> list[Node]:
+    """Of integers that then become floats, as in (q - z) * s. A kernel may scale each term."""
+    otherwise = {
+        it
+        for node in graph.nodes
+        if not (node.name in ("cast", "mul") and node.dtype.is_floating_point)
+        for it in node.inputs
+    }
+    return [
+        it
+        for it in graph.nodes
+        if it.name == "sub" and not it.dtype.is_floating_point
+        if it not in otherwise and it not in graph.outputs
+    ]
 
 
 def _is_float(node: Node) -> bool:

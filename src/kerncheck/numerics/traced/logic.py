@@ -42,6 +42,11 @@ def _in_f32(graph: Graph) -> Graph:
     given = set(graph.given.values())
 
     def changes(node: Node) -> Mapping[str, Any]:
+        # In float64 a sum's length hardly matters, and a budget that grew with it would hide n - 1.
+        is_sum = node.rule.kind is Kind.SUM
+        return formats(node) | ({"rule": replace(node.rule, terms=2)} if is_sum else {})
+
+    def formats(node: Node) -> dict[str, Any]:
         if not (node.dtype.is_floating_point and node.dtype.itemsize == 2):
             return {}
         values = graph.exact[node].numpy()
