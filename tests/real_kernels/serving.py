@@ -99,7 +99,7 @@ def grouped_product(a, b, ends):
 
 
 def w8a8_block_fp8_matmul(a, b, a_scales, b_scales):
-    return gems.w8a8_block_fp8_matmul(a, b, a_scales, b_scales, [128, 128])
+    return gems.w8a8_block_fp8_matmul(a, b, a_scales, b_scales, [128, 128], torch.bfloat16)
 
 
 def fp8_matmul(a, b, a_scales, b_scales):

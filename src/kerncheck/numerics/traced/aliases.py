@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import torch
@@ -40,8 +41,7 @@ class Aliases:
                 return node
         memory = self._memory(tensor, is_given=True)
         if memory.is_given:
-            value = Widened.of(tensor) if is_large_weight(tensor) else _wide_copy(tensor)
-            node = self._add("input", MOVE, lambda: value, (), tensor)
+            node = self._add("input", MOVE, _values_of(tensor), (), tensor)
             memory.writes.append((_window(tensor), node))
         else:
             node = self._assembled(tensor, memory)
@@ -93,8 +93,13 @@ def _is_lazy(tensor: Tensor) -> bool:
     return tensor.is_conj() or tensor.is_neg()
 
 
-def _wide_copy(tensor: Tensor) -> Tensor:
-    return wide(tensor.detach().to("cpu", copy=True))
+def _values_of(tensor: Tensor) -> Callable[[], Tensor]:
+    """As they are now. They are widened on first use, which a mere trial never makes."""
+    if is_large_weight(tensor):
+        weight = Widened.of(tensor)
+        return lambda: weight
+    copies = [tensor.detach().to("cpu", copy=True)]
+    return cache(lambda: wide(copies.pop()))
 
 
 def _window(tensor: Tensor) -> Any:

@@ -48,9 +48,8 @@ def without_input_noise(
         )
         try:
             for node in (it for it in graph.nodes if it not in values):
-                values[node] = node.apply(
-                    (as_floats if node in differences else values).__getitem__
-                )
+                known = as_floats if node in differences else values
+                values[node] = node.apply(known.__getitem__)
         except (RuntimeError, IndexError):  # Noise changed a shape, or an index.
             values = dict(graph.exact)
         return [as_numpy(values[graph.outputs[at]]) for at in pending]

@@ -58,9 +58,11 @@ def record(definition: Definition, args: Arguments) -> Graph:
     except Exception as error:
         message = next(iter(str(error).strip().splitlines()), "")[:200]
         raise OutsideDomain(f"the reference raises {type(error).__name__}: {message}") from error
-    results = [results] if isinstance(results, Tensor) else list(results)
-    outputs = list(map(recorder.aliases.read, results))
-    del recorder.aliases  # It holds every intermediate tensor, in a cycle with the recorder.
+    else:
+        results = [results] if isinstance(results, Tensor) else list(results)
+        outputs = list(map(recorder.aliases.read, results))
+    finally:
+        del recorder.aliases  # It holds every intermediate tensor, in a cycle with the recorder.
     nodes = ancestors(recorder.nodes, outputs)
     if recorder.has_escaped or any(node.rule is UNKNOWN for node in nodes):
         nodes = [*given.values()]
