@@ -47,7 +47,15 @@ def _is_library(name: str, file: str | None) -> bool:
 
 
 def is_library(frame: FrameType) -> bool:
-    return _is_library(str(frame.f_globals.get("__name__")), frame.f_code.co_filename)
+    code = frame.f_code
+    if code.co_name == "run" and _wraps_a_kernel(frame.f_locals.get("self")):
+        return True
+    return _is_library(str(frame.f_globals.get("__name__")), code.co_filename)
+
+
+def _wraps_a_kernel(value: object) -> bool:
+    """As Triton's autotuner does. Libraries have their own, which only pass a launch on."""
+    return any(it.__name__ == "KernelInterface" for it in type(value).__mro__)
 
 
 def current_site() -> Site:

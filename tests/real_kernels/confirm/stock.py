@@ -18,6 +18,16 @@ from triton.runtime.interpreter import GridExecutor, InterpretedFunction
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
+def raised(function, *args):
+    """The message of the call's error, which is printed too."""
+    try:
+        function(*args)
+    except Exception as error:
+        print(str(error).strip().splitlines()[-1])
+        return str(error)
+    raise SystemExit("not confirmed")
+
+
 def _pretend_to_have_a_card():
     card = SimpleNamespace(major=9, minor=0, multi_processor_count=132, L2_cache_size=50 << 20)
     os.environ.update(GEMS_VENDOR="nvidia", FLAGGEMS_CACHE_DIR=_cache.name)

@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from kerncheck.emulation.machine import launch
-from kerncheck.emulation.machine.execution import Event, Execution
+from kerncheck.emulation.machine.execution import Aborted, Event, Execution
 from kerncheck.emulation.machine.steps import Steps
 from kerncheck.emulation.triton.bound import Bound
 from kerncheck.emulation.triton.launch import Launcher, record_launch
@@ -45,8 +45,10 @@ class IntegerPart(LastProgram):
     ) -> tuple[list[Fault], list[Event]]:
         x, y, _ = execution.grid
         firsts = 0, x - 1, x * y - x, x * y - 1
+        # Past 2^31 elements a stray access may be a wrap, which other probes tell as a limit.
+        wraps = [Aborted] * execution.memory.is_huge
         for number in sorted({*firsts, *(count - 1 - it for it in firsts)}):
             execution.steps = Steps(self._steps.most)
-            with suppress(TooCostly):
+            with suppress(TooCostly, *wraps):
                 execution.run(number, number + 1, self._coverage[execution.program], 1)
         return [], []
