@@ -98,13 +98,15 @@ def case_of(op: Op, arguments: Arguments) -> Case | None:
 
 def cuts_of(op: Op, case: Case) -> list[Cut]:
     """No two of them share an axis."""
-    steps = case.form.multiples
-    small = {
-        dim: op.known_sizes.get(dim) or min(size, TRIAL_COUNT * steps[dim])
+    cuts = _learnt(op, case.resized(_trial_sizes(op, case)))
+    return [replace(it, count=case.sizes[it.dim] // case.form.multiples[it.dim]) for it in cuts]
+
+
+def _trial_sizes(op: Op, case: Case) -> dict[str, int]:
+    return {
+        dim: op.known_sizes.get(dim) or min(size, TRIAL_COUNT * case.form.multiples[dim])
         for dim, size in case.sizes.items()
     }
-    cuts = _learnt(op, case.resized(small))
-    return [replace(it, count=case.sizes[it.dim] // steps[it.dim]) for it in cuts]
 
 
 class LargeResults(dict[Case, list[Array]]):
@@ -115,6 +117,9 @@ class LargeResults(dict[Case, list[Array]]):
         count = sum(it.size for it in arguments.values() if isinstance(it, np.ndarray))
         case = case_of(op, arguments) if count >= LEAST_LARGE_ELEMENTS else None
         if not case or work(op, case) <= LARGE_WORK:
+            return []
+        # A deep network is large at any size, and the trials themselves come through here.
+        if all(case.sizes[dim] <= size for dim, size in _trial_sizes(op, case).items()):
             return []
         if case not in self:
             cuts = [it for it in cuts_of(op, case) if it.count > 1]
