@@ -24,10 +24,10 @@ class Model(nn.Module):
         return self.norm(self.dropout(self.linear(x))).relu()
 
 def get_inputs():
-    return [torch.rand(1 << 20, 16384).cuda()]
+    return [torch.rand(1 << 20, 768).cuda()]
 
 def get_init_inputs():
-    return [16384, 8192]
+    return [768, 512]
 """
 SOLUTION = """
 import torch
@@ -51,19 +51,38 @@ def small_first_case(monkeypatch):
     monkeypatch.setattr(kernelbench, "MOST_FULL_SIZE_WORK", 1 << 19)
 
 
-def checked(problem, solution):
+def checked(problem, solution, **options):
     """As the command line does, but in this process."""
     Path("problem.py").write_text(problem)
     (file := Path(f"solution{len(solution)}.py")).write_text(solution)  # Each is imported once.
-    return kc.check(load(f"{file}:ModelNew"), kernelbench="problem.py", effort=0.05)
+    return kc.check(load(f"{file}:ModelNew"), kernelbench="problem.py", effort=0.05, **options)
 
 
-def test_a_huge_problem_is_scaled_down_and_shares_its_weights():
-    report = checked(PROBLEM, SOLUTION.format("return y"))
+def test_a_solution_may_have_the_problems_sizes_built_in():
+    report = checked(PROBLEM, SOLUTION.format("return y.view(-1, 512)"))
     report.assert_passed()
-    sizes = ["N=256", "up to 7,936 elements"]
-    assert report.domain == ["f32", *sizes, "a scaled-down model", "eval mode"]
-    assert "x[1048576, 16384]" in str(report)
+    assert {"N=768", "eval mode"} <= {*report.domain}
+    assert "x[1048576, 768]" in str(report)
+
+
+def test_a_solution_may_fold_weights_that_it_builds_from_the_same_seed():
+    solution = SOLUTION.replace("self.gemm(x)", "x @ self.folded + self.gemm.bias").replace(
+        "        self.shift,",
+        "        self.folded = self.gemm.weight.detach().T.clone()\n        self.shift,",
+    )
+    checked(PROBLEM, solution.format("return y")).assert_passed()
+
+
+def test_huge_weights_are_sparse():
+    problem = PROBLEM.replace("768", "16384").replace("512", "8192")
+    report = checked(problem, SOLUTION.format("return y"))
+    assert report.passed and "sparse weights" in report.domain
+
+
+def test_a_model_is_scaled_down_for_its_gradients():
+    solution = PROBLEM.replace("class Model(", "class ModelNew(")
+    report = checked(PROBLEM, solution, backward=True)
+    assert report.passed and "a scaled-down model" in report.domain
 
 
 @pytest.mark.parametrize(
@@ -94,7 +113,7 @@ def test_a_solution_is_run_reported_and_replayed():
     options = ["--kernelbench", "problem.py", "--effort", "0.05", "--json", "out.json"]
     assert kerncheck("run", "new.py", *options).returncode == 1
     (finding,) = json.loads(Path("out.json").read_text())["findings"]
-    assert finding["case"]["shapes"]["x"] == [9, 256]
+    assert finding["case"]["shapes"]["x"] == [9, 768]
     assert len(json.dumps(finding.pop("picture"))) < 6500
     assert len(json.dumps(finding)) < 1500
     Path("new.py").write_text(SOLUTION.format("return y"))

@@ -31,6 +31,12 @@ def test_a_finding():
     assert kerncheck("replay", STORED / "finding", "--kernel", "kernels:right")[0] == 0
 
 
+def test_a_finding_with_slack():
+    code, said = kerncheck("replay", STORED / "finding-2")
+    assert code == 1 and "with slack 2" in said
+    assert kerncheck("replay", STORED / "finding-2", "--kernel", "kernels:right")[0] == 0
+
+
 def test_an_offline_bundle_that_has_been_run():
     code, said = kerncheck("bundle", "judge", STORED / "lab", "--json", "out.json")
     report = json.loads(Path("out.json").read_text())

@@ -128,7 +128,9 @@ def installed_memory() -> int:
 
 def require_memory(op: Op, case: Case) -> None:
     shapes = ", ".join(f"{name}{list(shape)}" for name, shape in case.shapes.items())
-    needed, installed = BYTES_PER_ELEMENT * footprint(op, case), installed_memory()
+    # A problem's steps are bounded by its trials, and its work is mostly that of products.
+    count = elements(op, case) if op.real_sizes else footprint(op, case)
+    needed, installed = BYTES_PER_ELEMENT * count, installed_memory()
     if case.is_sampled:
         needed = SAMPLED_COPIES * FORMATS[case.format].dtype.itemsize * elements(op, case)
     if needed > installed:

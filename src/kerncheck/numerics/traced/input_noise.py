@@ -9,7 +9,7 @@ import torch
 
 from kerncheck.formats import FORMATS, Array, as_numpy, format_of, widen
 from kerncheck.numerics.accuracy import AccuracyResult, Arguments, if_any
-from kerncheck.numerics.sensitivity import pooled, roundoff, sigmas
+from kerncheck.numerics.sensitivity import finite, pooled, roundoff, sigmas
 from kerncheck.numerics.traced.graph import Graph, Node
 from kerncheck.numerics.traced.undecided import SIGMAS
 
@@ -55,7 +55,10 @@ def without_input_noise(
         return [as_numpy(values[graph.outputs[at]]) for at in pending]
 
     def beyond(each: Sequence[Array], factor: float) -> list[Array]:
-        allowed = (pooled(it, largest, max(largest / it.size, 1)) * factor for it in each)
+        allowed = (
+            pooled(it, largest, max(largest / it.size, 1)) * factor * _peaks(args, it.shape)
+            for it in each
+        )
         return [_beyond(found[at], it) for at, it in zip(pending, allowed, strict=True)]
 
     first = sigmas(evaluate, args, roundoffs, FIRST_SAMPLES)
@@ -86,6 +89,20 @@ def _scaled_differences(graph: Graph) -> list[Node]:
         if it.name == "sub" and not it.dtype.is_floating_point
         if it not in otherwise and it not in graph.outputs
     ]
+
+
+def _peaks(args: Arguments, shape: tuple[int, ...]) -> Array:
+    """Where an input of this shape has the largest element of a line, its ratio to the next.
+
+    A kernel may add that element and take it out again, as `cumsum(x) - x` does, though no result
+    depends on it.
+    """
+    ratios = np.ones(shape)
+    for sizes in (finite(abs(it)) for it in args.values() if it.shape == shape):
+        for axis in (at for at, length in enumerate(shape) if length > 1):
+            second = np.partition(sizes, -2, axis).take([-2], axis)
+            ratios = np.maximum(ratios, sizes / np.where(second > 0, second, np.inf))
+    return ratios
 
 
 def _is_float(node: Node) -> bool:
