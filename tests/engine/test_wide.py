@@ -57,7 +57,7 @@ def test_slack_applies_by_output_and_shows_in_the_headline():
         return {"out": x * 3, "state": x * 5}
 
     def kernel(x):
-        return {"out": x * 3, "state": x * (5 + 1e-5)}
+        return {"out": x * 3, "state": x * (5 + 4e-6)}
 
     options = {"reference": reference, "inputs": {"x": "N"}, "dtypes": "f32", "fail_fast": True}
     assert check(kernel, slack={"out": 64}, **options).verdict == "fail"
