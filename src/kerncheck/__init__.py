@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from kerncheck.reports.finding import Finding
     from kerncheck.reports.report import Report
     from kerncheck.runners.python.as_if_cuda import as_if_cuda
+    from kerncheck.sanitizer.running import sanitize
 
 # Each name loads on first use, so that the command line starts at once.
 _HOMES = {
@@ -39,6 +40,7 @@ _HOMES = {
     "ops.base.form": "Form",
     "reports.report": "Report",
     "runners.python.as_if_cuda": "as_if_cuda",
+    "sanitizer.running": "sanitize",
 }
 
 __all__ = [
@@ -60,6 +62,7 @@ __all__ = [
     "kernels",
     "operator",
     "ops",
+    "sanitize",
     "tosa",
     "verify",
 ]

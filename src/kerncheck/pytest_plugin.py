@@ -1,4 +1,4 @@
-"""The `check_kernel` fixture, and suite files as tests. `docs/pytest.md` describes both.
+"""`--kerncheck`, the `check_kernel` fixture, and suite files as tests.
 
 pytest loads this module on every run, so the rest of kerncheck waits until a test wants it.
 """
@@ -12,6 +12,8 @@ from typing import TYPE_CHECKING, Any, get_args
 
 import pytest
 
+from kerncheck.reports.formats import FORMATS
+
 if TYPE_CHECKING:
     from kerncheck.reports.summary import Entry
     from kerncheck.runners.binding import Kernel
@@ -19,6 +21,36 @@ if TYPE_CHECKING:
     from kerncheck.suites.task import Task
 
 _ISOLATION: pytest.StashKey[Isolation] = pytest.StashKey()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("kerncheck").addoption
+    add("--kerncheck", action="store_true", help="run CUDA tests on the CPU, and check each launch")
+    add(
+        "--kerncheck-configs",
+        choices=("first", "all"),
+        help="with all, repeat each test under each autotune config",
+    )
+    add("--kerncheck-target", metavar="GPU", help="the card to stand in for, such as sm_80")
+    add("--kerncheck-bundles", metavar="DIR", default=".kerncheck", help="for findings' launches")
+    add(
+        "--kerncheck-no-back-end",
+        action="store_false",
+        dest="kerncheck_back_end",
+        help="do not ask Triton's compiler whether each launch would compile and fit",
+    )
+    add("--kerncheck-print-suite", action="store_true", help="print an entry for each launcher")
+    for name in FORMATS:
+        add(f"--kerncheck-{name}", metavar="OUT", help=f"also write the report as {name}")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    """Before any `conftest.py` can ask whether there is a GPU."""
+    if (options := early_config.known_args_namespace).kerncheck:
+        from kerncheck.sanitizer.pytest_hooks import Hooks
+
+        early_config.pluginmanager.register(Hooks(early_config, options), "kerncheck-sanitizer")
 
 
 @pytest.fixture

@@ -203,13 +203,9 @@ def test_a_fallback_chosen_at_import_is_no_pass():
 @pytest.mark.parametrize(
     "need",
     [
-        lambda: torch.cuda.Stream(),
-        lambda: torch.cuda.CUDAGraph(),
-        lambda: torch.cuda.default_generators[0],
-        lambda: torch.Generator(device="cuda"),
+        lambda: torch.cuda.Event().elapsed_time(torch.cuda.Event()),
         lambda: torch.cuda.FloatTensor(1),
-        lambda: torch.cuda.get_rng_state(),
-        lambda: torch.autocast("cuda"),
+        lambda: torch.cuda.temperature(),
         lambda: triton.testing.do_bench(lambda: None),
         lambda: abs_kernel.warmup(torch.float32, torch.float32, 2, 64, grid=(1,)).asm,
         lambda: __import__("cupy"),

@@ -42,8 +42,12 @@ class Hook:
         return getattr(*self.location)
 
     @property
+    def module(self) -> str:
+        return self.path.partition(":")[0]
+
+    @property
     def is_imported(self) -> bool:
-        return self.path.partition(":")[0] in sys.modules
+        return self.module in sys.modules
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.value(*args, **kwargs)

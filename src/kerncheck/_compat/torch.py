@@ -1,5 +1,6 @@
 """The private parts of torch. Importing this module does not import torch."""
 
+from collections.abc import Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -45,12 +46,31 @@ dynamo_counters = Hook("torch._dynamo:utils.counters")
 recompile_limit_error = Hook("torch._dynamo:exc.FailOnRecompileLimitHit")
 extension_builds = Hook("torch.utils.cpp_extension:JIT_EXTENSION_VERSIONER.entries")
 
+# What the code that Inductor saves calls.
+bindings = Hook("torch:_C")
+RAW_STREAM = "_cuda_getCurrentRawStream"
+empty_on_cuda = Hook("torch:_C._dynamo.guards._empty_strided_cuda")
+compile_source = Hook("torch._inductor.async_compile:AsyncCompile.triton")
+load_source = Hook("torch._inductor.codecache:PyCodeCache.load")
+warm_compile_pool = Hook("torch._inductor.async_compile:AsyncCompile.warm_pool")
+run_inductor_kernel = Hook("torch._inductor.runtime.triton_heuristics:CachingAutotuner.run")
+inductor_grid = Hook(
+    "torch._inductor.runtime.triton_heuristics:CachingAutotuner._interpret_args_grid"
+)
+
 # Names that are only recognised, so that nothing breaks if a release drops one.
 COMPILED_MARKS = "_torchdynamo_orig_callable", "dynamo_ctx"
 """The attributes that `torch.compile` gives a function, and a module."""
 ASSERTING_FUNCTIONS = ("_check_with", "_assert")
 """The function in which the exception of a failed `torch._check` begins."""
 DEVICE_GUARD = "_DeviceGuard"
+
+
+def written_arguments(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
+    """Those that an operator's schema says it writes to."""
+    parameters = op_schema.of(func).arguments
+    given = {it.name: arg for it, arg in zip(parameters, args, strict=False)} | kwargs
+    return [given.get(it.name) for it in parameters if it.alias_info and it.alias_info.is_write]
 
 
 def is_cuda_binding(owner: object, name: object) -> bool:

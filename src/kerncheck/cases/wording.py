@@ -18,7 +18,7 @@ def either(words: Iterable[str], conjunction: str = "or") -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}{'es' if noun.endswith('ch') else 's'}"
 
 
 def describe(op: Op, case: Case, settings: Mapping[str, object] | None = None) -> str:

@@ -7,7 +7,7 @@ import sys
 
 import typer
 
-from kerncheck.cli import bundle, tosa
+from kerncheck.cli import bundle, sanitize, tosa
 from kerncheck.cli.bench import bench
 from kerncheck.cli.compare import compare
 from kerncheck.cli.onednn import SETTINGS, onednn
@@ -29,6 +29,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.command(context_settings=sanitize.SETTINGS)(sanitize.sanitize)
 for command in (run, suite, merge, replay, bench, compare, ops, header):
     app.command()(command)
 app.add_typer(bundle.app, name="bundle")
@@ -54,10 +55,11 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     atexit.register(_exit_at_once)
     defer_collection()
-    if "bench" not in sys.argv[1:2]:  # A kernel is timed as its user would run it.
+    command = "".join(sys.argv[1:2])
+    if command not in ("bench", "sanitize"):  # They run code as its user would.
         os.environ.update({**NO_SPIN_WAIT, **os.environ})
     try:
-        if sys.argv[1:2] not in (["suite"], ["merge"]):  # A suite's checks each have their own.
+        if command not in ("suite", "merge", "sanitize"):  # A suite's checks each have their own.
             supervise()
         app(prog_name="kerncheck")
     except SystemExit as ending:

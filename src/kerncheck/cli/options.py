@@ -12,7 +12,8 @@ import typer
 
 from kerncheck.errors import UsageError
 from kerncheck.options import Option, Options, declared
-from kerncheck.reports.files import FORMATS, Outputs
+from kerncheck.reports.files import Outputs
+from kerncheck.reports.formats import FORMATS
 from kerncheck.spec.check_spec import OPTIONS
 from kerncheck.spec.manual import flags_of
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 from kerncheck.cli.options import with_options
-from kerncheck.errors import EXIT_CODES
+from kerncheck.errors import EXIT_CODES, UsageError
 
 
 @with_options("device", "target", "timeout", "slack")
@@ -24,8 +24,18 @@ def replay(
     values: dict[str, Any],
 ) -> None:
     """Run a saved failing case again. This runs the code and commands that the bundle names."""
-    from kerncheck.engine.replay import replay
     from kerncheck.reports import terminal
+    from kerncheck.sanitizer.manifest import MANIFEST
+
+    if (bundle / MANIFEST).is_file():
+        from kerncheck.sanitizer.running import replay_launch
+
+        if given := [it for it in (kernel, op, reference, values["slack"]) if it]:
+            raise UsageError(f"{bundle} holds a launch, to which {given[0]} does not apply")
+        report = replay_launch(bundle, *(values["target"] or [None])[:1])
+        terminal.show(report.lines())
+        raise Exit(report.exit_code)
+    from kerncheck.engine.replay import replay
     from kerncheck.reports.report import replayed
     from kerncheck.spec.resolve import resolve
     from kerncheck.spec.stored import spec_of

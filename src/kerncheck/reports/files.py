@@ -9,17 +9,10 @@ from os import PathLike
 from pathlib import Path
 
 from kerncheck.errors import UsageError, unknown
+from kerncheck.reports.formats import FORMATS
 from kerncheck.reports.text import Reportable
 from kerncheck.storage.atomic import atomic_file, leads_elsewhere
 from kerncheck.storage.digests import is_source
-
-FORMATS = {
-    "json": "Also write a JSON report.",
-    "junit": "Also write JUnit XML.",
-    "markdown": "Also write a comment for a pull request.",
-    "html": "Also write a page with heat maps.",
-}
-"""Each with its flag's help. Except for JSON, a format is the `render` of the module so named."""
 
 NEVER_REPORTS = {".so", ".toml", ".npy", ".npz", ".safetensors", ".pt", ".pth", ".bin"}
 """Besides source files, those that a check may load though no option names them."""

@@ -126,6 +126,8 @@ class Summary:
     def of(cls, report: Reportable) -> "Summary":
         if isinstance(report, Summary):
             return report
+        if own := getattr(report, "summary", None):  # It has several parts.
+            return cls.of(own())
         name = str(report.to_dict().get("kernel", "kerncheck"))
         return cls(name, [Entry.of(name, report)])
 

@@ -20,8 +20,8 @@ STYLES = {
 }
 
 
-def show(lines: Iterable[Line]) -> None:
-    console = Console(soft_wrap=True)
+def show(lines: Iterable[Line], stderr: bool = False) -> None:
+    console = Console(stderr=stderr, soft_wrap=True)
     for line in lines:
         label, text = line[0], Text(printable(plain(line)))
         if label.islower():

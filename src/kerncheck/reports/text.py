@@ -17,6 +17,7 @@ HEADINGS = {
     "wrong-dtype": "wrong format",
     "bad-draws": "bad random numbers",
     "unwritten": "unwritten output",
+    "uninitialised": "uninitialised memory",
     "out-of-bounds": "out-of-bounds access",
     "input-modified": "modified input",
     "race": "race",

@@ -1,8 +1,11 @@
 """Files and folders that appear whole or not at all."""
 
+import filecmp
+import hashlib
 import os
+import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -35,3 +38,20 @@ def atomic_folder(parent: Path) -> Iterator[Path]:
         partial = Path(scratch, "bundle")
         partial.mkdir()
         yield partial
+
+
+def save_folder(parent: Path, stem: str, files: Mapping[str, bytes]) -> Path:
+    """Writes a folder that is named after its contents, and returns its path."""
+    digest = hashlib.sha256(b"".join(files.values())).hexdigest()
+    folder = parent / f"{stem}-{digest[:8]}"
+    with atomic_folder(parent) as partial:
+        for name, content in files.items():
+            (partial / name).write_bytes(content)
+        try:
+            partial.rename(folder)
+        except OSError:  # It was saved before, perhaps by another process a moment ago.
+            same, _, _ = filecmp.cmpfiles(partial, folder, files, shallow=False)
+            if len(same) < len(files):
+                shutil.rmtree(folder, ignore_errors=True)
+                partial.rename(folder)
+    return folder

@@ -1,9 +1,6 @@
 """A failing call on disk: a manifest, and each tensor as a raw little-endian file."""
 
-import filecmp
-import hashlib
 import json
-import shutil
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -14,7 +11,7 @@ from kerncheck.errors import UsageError
 from kerncheck.formats import FORMATS
 from kerncheck.numerics.accuracy import Probe
 from kerncheck.ops.base.op import Op
-from kerncheck.storage.atomic import atomic_folder
+from kerncheck.storage.atomic import save_folder
 from kerncheck.storage.calls import StoredCall
 from kerncheck.storage.commands import without_values
 from kerncheck.storage.documents import Versioned, read_versioned
@@ -70,25 +67,12 @@ class Bundle:
     calls: Sequence[Call]
 
     def save(self, parent: Path, stem: str) -> Path:
-        """Writes a folder that is named after its contents, atomically, and returns its path."""
         files: dict[str, bytes] = {}
         stored = [StoredCall.of(call, f"call{n}", files) for n, call in enumerate(self.calls)]
         subject = replace(self.subject, launch=without_values(self.subject.launch))
         manifest = asdict(Manifest(VERSION, subject, stored, self.calls[-1].shared))
         files[MANIFEST] = f"{json.dumps(manifest, indent=2)}\n".encode()
-        digest = hashlib.sha256(b"".join(files.values())).hexdigest()
-        folder = parent / f"{stem}-{digest[:8]}"
-        with atomic_folder(parent) as partial:
-            for name, content in files.items():
-                (partial / name).write_bytes(content)
-            try:
-                partial.rename(folder)
-            except OSError:  # It was saved before, perhaps by another process a moment ago.
-                same, _, _ = filecmp.cmpfiles(partial, folder, files, shallow=False)
-                if len(same) < len(files):
-                    shutil.rmtree(folder, ignore_errors=True)
-                    partial.rename(folder)
-        return folder
+        return save_folder(parent, stem, files)
 
     @classmethod
     def load(cls, path: Path) -> "Bundle":

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Sequence
 from difflib import get_close_matches
 
-from kerncheck.reports.files import FORMATS
+from kerncheck.reports.formats import FORMATS
 from kerncheck.spec.check_spec import OPTIONS
 from kerncheck.storage.commands import COMMANDS
 

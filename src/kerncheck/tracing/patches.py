@@ -1,5 +1,6 @@
 """Temporary changes to other libraries' objects."""
 
+import os
 import sys
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
@@ -20,6 +21,14 @@ class Patches(ExitStack):
         else:
             self.callback(delattr, owner, name)
         setattr(owner, name, value)
+
+    def set_variable(self, name: str, value: str) -> None:
+        """Of the environment."""
+        if name in os.environ:
+            self.callback(os.environ.__setitem__, name, os.environ[name])
+        else:
+            self.callback(os.environ.pop, name, None)
+        os.environ[name] = value
 
     def set_method(self, owner: type, name: str, function: Callable[..., Any]) -> None:
         """Make `function`, which may be bound already, take the instance as its first argument."""

@@ -19,6 +19,12 @@ def source_of(site: Site) -> str:
     return text.replace("( ", "(").replace(", )", ")").replace(" )", ")").strip()
 
 
+def comments_of(site: Site) -> list[str]:
+    """Those on the lines of the statement."""
+    lines = (linecache.getline(site.file, number) for number in _lines_of(site))
+    return [comment.strip() for line in lines if (comment := line.partition("#")[2])]
+
+
 def _lines_of(site: Site) -> range:
     spans = _spans("".join(linecache.getlines(site.file)))
     return spans.get(site.line, range(site.line, site.line + 1))

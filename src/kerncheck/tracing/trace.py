@@ -14,6 +14,7 @@ Kind = Literal[
     "wrong-dtype",
     "bad-draws",
     "unwritten",
+    "uninitialised",
     "out-of-bounds",
     "input-modified",
     "race",
@@ -52,6 +53,10 @@ class Fault:
     """For wrong values: 16-bit rounding could have made them, but a wide rerun shows it did not."""
     is_rounding: bool = False
     """For wrong values: they are right when the kernel is rerun in float64."""
+    other_site: str = ""
+    """For a race, the line of the other access."""
+    heading: str = ""
+    """What happened in two words, where that says more than its kind does."""
 
 
 @dataclass(slots=True)

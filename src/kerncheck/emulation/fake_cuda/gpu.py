@@ -1,7 +1,7 @@
 """What torch reports about the emulated GPU."""
 
+from collections import Counter
 from collections.abc import Callable
-from contextlib import nullcontext
 from functools import cache
 from types import SimpleNamespace
 from typing import Any
@@ -9,10 +9,10 @@ from typing import Any
 import torch
 
 from kerncheck._compat.torch import DEVICE_GUARD
+from kerncheck.emulation.fake_cuda import generators, graphs
 from kerncheck.emulation.fake_cuda.skip_reasons import needs_gpu
+from kerncheck.emulation.fake_cuda.streams import Event, Guard, Stream
 from kerncheck.emulation.targets import KIB, Target
-
-DEVICE = torch.device("cuda", 0)
 
 
 def always(answer: object) -> Callable[..., Any]:
@@ -24,76 +24,55 @@ def _unsupported(what: str) -> type:
     return type(what, (), {"__init__": lambda *_, **__: needs_gpu(what)})
 
 
-class _Guard(nullcontext[None]):
-    """There is one device and one stream, so there is nothing to switch to."""
-
-    def __init__(self, *args: object, **kwargs: object) -> None:
-        super().__init__()
-
-
-class _GeneratorType(type):
-    """A metaclass, so that `isinstance(generator, torch.Generator)` still holds."""
-
-    def __call__(cls, device: Any = "cpu") -> torch.Generator:
-        if torch.device(device).type == "cuda":
-            needs_gpu("a CUDA generator")
-        return torch.Generator(device)
-
-    def __instancecheck__(cls, instance: object) -> bool:
-        return isinstance(instance, torch.Generator)
-
-
-class _Generators:
-    def __getitem__(self, index: int) -> None:
-        needs_gpu("a CUDA generator")
-
-
 _NOTHING = always(None)
-_STREAM = SimpleNamespace(
-    device=DEVICE,
-    device_index=0,
-    cuda_stream=0,
-    query=always(True),
-    synchronize=_NOTHING,
-    wait_stream=_NOTHING,
-    record_event=_unsupported("a CUDA event"),
-)
+_STREAM = Stream()
 _COMMON = {
     "is_available": always(True),
     "device_count": always(1),
     "current_stream": always(_STREAM),
     **dict.fromkeys(["synchronize", "set_stream", "empty_cache"], _NOTHING),
-    **dict.fromkeys(["memory_allocated", "max_memory_allocated", "memory_reserved"], always(0)),
-    "reset_peak_memory_stats": _NOTHING,
+    **{
+        f"{most}memory_{kind}": always(0)
+        for most in ("", "max_")
+        for kind in ("allocated", "reserved")
+    },
+    "memory_stats": always(Counter()),
+    **dict.fromkeys(["reset_peak_memory_stats", "reset_accumulated_memory_stats"], _NOTHING),
 }
 
 _ON_ANY_GPU: dict[Any, dict[str, Any]] = {
-    torch: {"Generator": _GeneratorType("Generator", (), {})},
+    torch: {"Generator": generators.Generator, "Stream": Stream, "Event": Event},
     torch.cuda: {
         **_COMMON,
-        **dict.fromkeys(["device", "device_of", DEVICE_GUARD, "stream"], _Guard),
-        **dict.fromkeys(["init", "set_device"], _NOTHING),
+        **dict.fromkeys(["device", "device_of", DEVICE_GUARD, "stream"], Guard),
+        **dict.fromkeys(
+            ["init", "set_device", "ipc_collect", "reset_max_memory_allocated"], _NOTHING
+        ),
         **dict.fromkeys(["is_initialized", "is_bf16_supported"], always(True)),
         "is_tf32_supported": always(True),
-        "is_current_stream_capturing": always(False),
+        "is_current_stream_capturing": lambda: bool(graphs.capturing),
         "current_device": always(0),
         "default_stream": always(_STREAM),
-        "Stream": _unsupported("a CUDA stream"),
-        "Event": _unsupported("a CUDA event"),
-        "CUDAGraph": _unsupported("a CUDA graph"),
-        "default_generators": _Generators(),
+        "Stream": Stream,
+        "ExternalStream": Stream,
+        "Event": Event,
+        "CUDAGraph": graphs.Graph,
+        "graph": graphs.graph,
+        "graph_pool_handle": always((0, 0)),
+        "make_graphed_callables": lambda callables, *_, **__: callables,
+        **generators.IN_TORCH_CUDA,
         **{
             f"{kind}Tensor": _unsupported(f"torch.cuda.{kind}Tensor")
             for kind in ("Double", "Float", "Half", "BFloat16", "Long", "Int", "Byte", "Bool")
         },
     },
-    torch.cuda.nvtx: {"range": _Guard, **dict.fromkeys(["range_push", "range_pop"], _NOTHING)},
+    torch.cuda.nvtx: {"range": Guard, **dict.fromkeys(["range_push", "range_pop"], _NOTHING)},
     torch.accelerator: {
         **_COMMON,
         "current_accelerator": always(torch.device("cuda")),
         "current_device_index": always(0),
         "set_device_index": _NOTHING,
-        "device_index": _Guard,
+        "device_index": Guard,
     },
 }
 

@@ -11,9 +11,10 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from kerncheck._compat.torch import default_device, function_modes, tensor_factories
-from kerncheck.emulation.fake_cuda import custom_ops
-from kerncheck.emulation.fake_cuda.gpu import DEVICE
+from kerncheck.emulation.fake_cuda import autocast, custom_ops
+from kerncheck.emulation.fake_cuda.generators import CudaGenerator
 from kerncheck.emulation.fake_cuda.places import Place, is_on_host, place_of, place_of_result, put
+from kerncheck.emulation.fake_cuda.streams import DEVICE
 from kerncheck.tracing.sites import is_library
 
 _DEVICE_QUERIES: dict[Any, object] = {
@@ -71,7 +72,7 @@ class CudaTensors(TorchFunctionMode):
         self, func: Any, args: Sequence[Any], kwargs: dict[str, Any], user: FrameType | None
     ) -> Any:
         """Makes the call on the CPU, and records where its result would be."""
-        inputs = _tensors([*args, *kwargs.values()])
+        inputs = tensors_among([*args, *kwargs.values()])
         on_cpu, cpu_args, cpu_kwargs, target = _on_cpu(func, args, kwargs)
         is_new = _is_factory(func) and kwargs.get("device") is None
         if target == "cuda":
@@ -82,15 +83,26 @@ class CudaTensors(TorchFunctionMode):
         else:
             place = place_of_result(getattr(func, "__name__", ""), inputs)
             place = place if user or place != "presumed host" else None
-        result = on_cpu(*cpu_args, **cpu_kwargs)
+        result = self.compute(on_cpu, cpu_args, cpu_kwargs)
         if target and args and result is args[0] and is_on_host(result) != (target == "cpu"):
             # A transfer is a copy, which may be changed without changing its source.
             result = result.clone() if user or target == "cuda" else result
         if func in _REBINDS or (target and not user and place_of(result) == "host"):
             put(inputs[:1], place_of(inputs[-1]) if func in _REBINDS else None)
         elif place:
-            put((it for it in _tensors([result]) if not any(it is old for old in inputs)), place)
+            put(
+                (it for it in tensors_among([result]) if not any(it is old for old in inputs)),
+                place,
+            )
         return result
+
+    def compute(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        """A call whose arguments are all for the CPU."""
+        if getattr(func, "__name__", "") in autocast.WIDENED:
+            args = autocast.widened(args, kwargs)
+        if type(generator := kwargs.get("generator")) is CudaGenerator:
+            generator.advance()
+        return func(*args, **kwargs)
 
     def _host(self, func: Any, kwargs: dict[str, Any], user: FrameType, is_named: bool) -> Place:
         if kwargs.get("pin_memory"):
@@ -153,7 +165,7 @@ def _is_factory(func: Any) -> bool:
     return func in tensor_factories()
 
 
-def _tensors(values: Sequence[Any]) -> list[Tensor]:
+def tensors_among(values: Sequence[Any]) -> list[Tensor]:
     found = []
     for value in values:
         if isinstance(value, Tensor):

@@ -1,7 +1,7 @@
 """Loads, stores and atomics. Each is located first, so a stray one never touches memory."""
 
 from kerncheck import simd
-from kerncheck.emulation.machine import arithmetic, checks, races, tiles
+from kerncheck.emulation.machine import arithmetic, checks, races, tiles, uninitialised
 from kerncheck.emulation.machine.assembler import (
     DTYPES,
     LANE_BITS,
@@ -15,7 +15,7 @@ from kerncheck.emulation.machine.coverage import MASKED
 from kerncheck.emulation.machine.instruction import Row, nothing
 from kerncheck.emulation.machine.located import ALL_LANES, RECORD, Located, address, region_of
 from kerncheck.emulation.machine.program import Uses, Verb
-from kerncheck.emulation.machine.state import LANES, Cause, Status
+from kerncheck.emulation.machine.state import DROPS_STRAYS, LANES, Cause, Fields, Status
 from kerncheck.simd import Value, i64, u8, u64
 
 _WHOLE_TICKS, _SCATTERED_TICKS, _ATOMIC_LANE_TICKS = 6, 20, 2
@@ -30,6 +30,7 @@ def load(asm: Assembler, pointers: Tile, mask: Tile | None, other: Tile | None, 
     out, fill = asm.allocate(dtype, layout), tiles.operand(asm, other, layout)
     asm.emit(load_lanes, _twin_load, (access.size,), out, *access.words, *fill)
     access.track(out)
+    uninitialised.follow(asm, out)
     return _with_repeats(asm, out)
 
 
@@ -79,6 +80,7 @@ def update(
     constants = name, dtype, len(values)
     asm.emit(_update, _twin_update, constants, out, *access.words, *words, probe=access.probe)
     access.track(polls=name in ("keep", "compare_and_swap"))
+    uninitialised.follow(asm, out, () if name in ("keep", "exchange") else access.words)
     return _with_repeats(asm, races.synchronise(asm, out))
 
 
@@ -147,36 +149,61 @@ def locate(size: int, has_one_base: bool, row: Row) -> None:
         """Of the region of `first`, in which the next vectors are then expected to start."""
         region = region_of(state, first)
         touched.value |= region.flag
-        origin.value, starts.value = region.origin, simd.maximum(region.size - LANES * size + 1, 0)
+        room = simd.maximum(region.size - LANES * size + 1, 0)
+        origin.value, starts.value = region.origin, simd.where(region.members == 0, room, 0)
         offsets: Value = pointers - origin.value
         last: Value = region.size - size
         is_misaligned: Value = pointers & size - 1 != 0
         return (offsets < 0) | (offsets > last) | is_misaligned
 
-    def check(vector: Value, active: Value) -> None:
-        first = located.pointer(vector, active.trailing_zeros())
-        for lane in simd.set_bits(is_outside(located.pointers(vector), first).bitmask() & active):
+    def may_be_in_gaps(first: Value, is_whole: Value) -> Value:
+        region = region_of(state, first)
+        is_doubtful = simd.Variable(region.members != 0)
+        is_alike = is_whole & (region.member_shift == size.bit_length() - 1)
+        offset = (first - region.origin).view(u64)
+        with simd.when(is_doubtful.value & is_alike & (offset < region.size.view(u64))):
+            is_doubtful.value = (_members(region, first, LANES) == 0).any()
+        return is_doubtful.value
+
+    def strays_of(vector: Value, active: Value, is_whole: Value) -> Value:
+        first, strays = located.pointer(vector, active.trailing_zeros()), simd.Variable(active & 0)
+        doubtful = is_outside(located.pointers(vector), first).bitmask() & active
+        for lane in simd.set_bits(simd.where(may_be_in_gaps(first, is_whole), active, doubtful)):
             pointer = located.pointer(vector, lane)  # It may be another region's.
-            with simd.when(is_outside(pointer, pointer)):
-                row.stop(Status.STRAY)
+            is_stray, region = (
+                simd.Variable(is_outside(pointer, pointer)),
+                region_of(state, pointer),
+            )
+            with simd.when(~is_stray.value & (region.members != 0)):
+                is_stray.value = _members(region, pointer, 1) == 0
+            with simd.when(is_stray.value):
+                with simd.when(row.seen & DROPS_STRAYS == 0):
+                    row.stop(Status.STRAY)
+                strays.value |= simd.constant(1, u64) << lane.view(u64)
+        return strays.value
 
     with located.recording() as add:
         for vector in simd.loop(0, located.count):
             active = (mask[vector] != 0).bitmask() & distinct
             with simd.when(active != 0):
-                first = located.pointer(vector, 0)
+                first, kept = located.pointer(vector, 0), simd.Variable(active)
                 is_whole = (active == ALL_LANES) & (first & size - 1 == 0)
                 is_whole &= located.is_contiguous(vector, has_one_base)
-                add(vector, active, simd.where(is_whole, first, 0))
                 is_inside = (first - origin.value).view(u64) < starts.value.view(u64)
                 with simd.when(~(is_whole & is_inside), likely=False):
                     scattered.value += (~is_whole).to(i64)
                     partial.value += (active != distinct).to(i64)
-                    check(vector, active)
+                    kept.value = active & ~strays_of(vector, active, is_whole)
+                add(vector, kept.value, simd.where(is_whole & (kept.value == active), first, 0))
     recorded, state.touched = located.recorded, touched.value
     state.spent += recorded * _WHOLE_TICKS + scattered.value * (_SCATTERED_TICKS - _WHOLE_TICKS)
     is_partial = (recorded < located.count) | (partial.value != 0)
     row.cover(simd.where(recorded == 0, 2, is_partial.to(i64)))
+
+
+def _members(region: Fields, pointer: Value, lanes: int) -> Value:
+    element: Value = pointer - region.origin >> region.member_shift
+    return simd.Pointer.at(region.members).load(u8, element, lanes)
 
 
 def twin_locate_read(size: int, has_one_base: bool, row: Row) -> None:
@@ -250,8 +277,11 @@ def _compare_with_twins(size: int, count: int, row: Row) -> Located:
     for value in [row.operand(tiles.word_type(size)) for _ in range(count)]:
         for record in real:
             differs = value[record.vector] != row.original_operand(value)[record.vector]
-            with simd.when(differs.bitmask() & record.active != 0):
-                row.log(row.twin.source)
+            lanes, source = differs.bitmask() & record.active, row.twin.source
+            with simd.when((lanes != 0) & ~uninitialised.is_twin(row)):
+                row.log(source)
+            with simd.when(uninitialised.is_twin(row)):
+                uninitialised.spread(size, row, real, record.vector, lanes, source)
     return real
 
 

@@ -108,6 +108,8 @@ class Assembler:
         self.undefined: list[Statement] = []
         """Those that make undefined values."""
         self.polls = 0
+        self.follows_poison = False
+        """Whether values that are read from uninitialised memory count as undefined."""
 
     def new_scope(self) -> Scope:
         return Scope(next(self._ages))

@@ -81,17 +81,23 @@ def _log(row: Row) -> None:
 
 
 def _undefined(row: Row) -> None:
-    state, out, cause = row.state, row.slot(), row.number()
+    out, cause = row.slot(), row.number()
     out.store(simd.constant(0, i32, LANES))
     with simd.when(_fails(row)):
-        distance, bit = cause * state.frame_bytes, simd.constant(1, i64) << cause
-        twin = row.frame + distance
-        with simd.when(state.twins & bit == 0):
-            for start in simd.loop(0, state.frame_bytes, LINE):
-                twin.store(row.frame.load(u8, start, LINE), start)
-        header = Fields(TwinHeader, twin)
-        header.distance, header.source = distance, row.probe
-        state.twins |= bit
+        start_twin(row, cause)
+
+
+def start_twin(row: Row, cause: Value) -> None:
+    """Unless it runs already. Either way, this row becomes the source of its undefined values."""
+    state = row.state
+    distance, bit = cause * state.frame_bytes, simd.constant(1, i64) << cause
+    twin = row.frame + distance
+    with simd.when(state.twins & bit == 0):
+        for start in simd.loop(0, state.frame_bytes, LINE):
+            twin.store(row.frame.load(u8, start, LINE), start)
+    header = Fields(TwinHeader, twin)
+    header.distance, header.source = distance, row.probe
+    state.twins |= bit
 
 
 def _twin_undefined(row: Row) -> None:

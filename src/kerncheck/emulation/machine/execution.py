@@ -6,6 +6,7 @@ Programs run one after another. One that waits for another is set aside until it
 import ctypes
 import struct
 from collections import deque
+from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from functools import cache
 from typing import Any, NamedTuple
@@ -17,7 +18,7 @@ from kerncheck.emulation.machine.instruction import EVENT_FIELD_BITS
 from kerncheck.emulation.machine.memory import Faulty, Memory
 from kerncheck.emulation.machine.program import Probe, Program
 from kerncheck.emulation.machine.shadows import Shadows, enter_regions
-from kerncheck.emulation.machine.state import LANES, Status, Tracking
+from kerncheck.emulation.machine.state import LANES, Cause, Status, Tracking
 from kerncheck.emulation.machine.steps import STEP, Steps
 from kerncheck.emulation.machine.workspace import StoppedRow, workspace
 from kerncheck.tracing.trace import Declined, Fault, InfiniteLoop, Unjudged
@@ -39,7 +40,15 @@ class Event(NamedTuple):
     other: Probe | None
     """The access that it raced with, or the source of the undefined value that it used."""
     tag: int
-    """For a race, that of the region. Otherwise 0."""
+    """That of the region, for a race or a store of poison. Otherwise 0."""
+
+    @property
+    def is_of_poison(self) -> bool:
+        return self.other is not None and self.other.kind == Cause.UNINITIALISED.name
+
+    @property
+    def is_race(self) -> bool:
+        return self.tag != 0 and not self.is_of_poison
 
 
 class Aborted(Exception):
@@ -82,7 +91,7 @@ class Execution:
         steps.spent_ticks += _LAUNCH_TICKS
         steps.require((stop - first) * PROGRAM_TICKS, stop - first)
         self.space.fit(program)
-        self._seen = seen  # The machine writes to it for as long as programs run.
+        self.seen = seen  # The machine writes to it for as long as programs run.
         enter_regions(state, self.memory, 1, self.shadows)
         sample = stop if stop - first <= _SMALL_GRID else first + _SAMPLE
         _launch_fields(program.argument_format).pack_into(
@@ -161,7 +170,7 @@ class Execution:
         if status == Status.CALL:
             self._call(row)
         elif status == Status.STRAY:
-            self._resolve(row)
+            self._resolve(row, self.memory.resolve)
         elif status == Status.LIMIT:
             self._extend(row)
         elif row.probe.kind == "declined":
@@ -196,13 +205,13 @@ class Execution:
                 row.array(out, *result, twin).reshape(-1, len(values))[...] = values
         row.skip()
 
-    def _resolve(self, row: StoppedRow) -> None:
+    def _resolve(self, row: StoppedRow, resolve: Callable[..., np.ndarray]) -> None:
         _, count = row.number(), row.number()
         (bases, places), index = row.operand(np.uint64, count), row.values(np.int32, count)
         active, _, size = row.values(bool, count), row.number(), row.number()
         places, offsets = places[active], index[active].astype(np.uint64) * size
         verb = row.probe.kind.split()[-1]
-        pointers = self.memory.resolve(bases[places] + offsets, size, verb, row.probe.site)
+        pointers = resolve(bases[places] + offsets, size, verb, row.probe.site)
         bases[places] = pointers - offsets
         if (bases[places] + offsets != pointers).any():
             raise Unjudged(f"{row.probe.site}: {verb} several tensors from one address")

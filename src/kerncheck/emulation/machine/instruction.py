@@ -84,10 +84,14 @@ class Row:
         self.state.status = status
         routines.leave(0)
 
+    @property
+    def seen(self) -> Value:
+        """The probe's word of coverage."""
+        return Pointer.at(self.state.seen).load(i64, self.probe)
+
     def cover(self, behaviour: Value) -> None:
-        """Set a bit in the probe's word of coverage."""
-        seen, bit = Pointer.at(self.state.seen), simd.constant(1, i64) << behaviour.to(i64)
-        seen.store(seen.load(i64, self.probe) | bit, self.probe)
+        bit = simd.constant(1, i64) << behaviour.to(i64)
+        Pointer.at(self.state.seen).store(self.seen | bit, self.probe)
 
     def log(self, other: Value | int = -1, tag: Value | int = 0) -> None:
         """Record an event at this probe, once. It may involve another probe, and a region."""

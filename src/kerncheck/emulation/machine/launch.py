@@ -23,7 +23,7 @@ def findings(
     """Those of a launch that has run, without races whose order does not matter."""
     if not execution.space.state.event_count:
         return [], []
-    races = [event for event in execution.events if event.tag]
+    races = [event for event in execution.events if event.is_race]
     faults, others = split(execution)
     are_harmless = races and snapshot and snapshot.clears(races, execution, stop, most_resident)
     return [] if are_harmless else faults, others
@@ -32,8 +32,8 @@ def findings(
 def split(execution: Execution) -> tuple[list[Fault], list[Event]]:
     """The same, as they stand."""
     events = execution.events
-    races = [_describe_race(event, execution.memory) for event in events if event.tag]
-    return races, [event for event in events if not event.tag]
+    races = [_describe_race(event, execution.memory) for event in events if event.is_race]
+    return races, [event for event in events if not event.is_race]
 
 
 def _describe_race(race: Event, memory: Memory) -> Fault:
@@ -45,4 +45,4 @@ def _describe_race(race: Event, memory: Memory) -> Fault:
         f"line {site.line} {verb} an element of {name_of(memory.regions[race.tag])} that another "
         f"program {their_verb} at {there}{', with a different value' if only_writes else ''}"
     )
-    return Fault("race", message, str(site), only_writes)
+    return Fault("race", message, str(site), only_writes, other_site=str(their_site))

@@ -5,7 +5,7 @@ A pointer's tag keeps its origin, lane by lane, through selections, casts and ev
 
 import mmap
 from types import SimpleNamespace
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -16,15 +16,27 @@ from kerncheck.tracing.trace import WRAP_LIMIT, Fault, Kind, Region, Unjudged
 
 _NOWHERE = Region("", 0, 0)
 
+Extent = tuple[int, int]
+
+
+class Members(NamedTuple):
+    """Which elements of its region a view with gaps has."""
+
+    flags: np.ndarray
+    """A byte for each, and a vector's worth to spare."""
+    shift: int
+    """From a byte's offset to its element."""
+
 
 class Faulty(Exception):
     """The running instruction ends the launch."""
 
-    def __init__(self, kind: Kind, text: str, limit: str = "") -> None:
-        self._kind, self._text, self._limit = kind, text, limit
+    def __init__(self, kind: Kind, text: str, limit: str = "", heading: str = "") -> None:
+        self._kind, self._text, self.limit, self._heading = kind, text, limit, heading
 
     def at(self, site: Site) -> Fault:
-        return Fault(self._kind, f"line {site.line} {self._text}", str(site), limit=self._limit)
+        message = f"line {site.line} {self._text}"
+        return Fault(self._kind, message, str(site), limit=self.limit, heading=self._heading)
 
 
 class Allocations(Protocol):
@@ -35,6 +47,8 @@ class Allocations(Protocol):
     def is_exposed(self, region: Region) -> bool:
         """Whether the launcher has taken an address in it."""
 
+    def storage_of(self, region: Region) -> Region: ...
+
 
 class Memory:
     def __init__(self, allocations: Allocations, indirect_uses: Uses) -> None:
@@ -42,6 +56,25 @@ class Memory:
         self.is_huge = False
         """Whether a 32-bit offset that wraps could land inside a region again."""
         self.regions, self.uses = [_NOWHERE], [indirect_uses]  # Tag 0 is for an unknown origin.
+        self.members: dict[int, Members] = {}
+        """By tag, for the regions that have gaps."""
+        self._joined: dict[int, Extent] = {}
+
+    def extent(self, tag: int) -> Extent:
+        """That of the region, together with any that `join_overlaps` has joined to it."""
+        return self._joined.get(tag) or self.regions[tag][1:]
+
+    def join_overlaps(self) -> None:
+        """Views that overlap can race with each other, and so need one shadow."""
+        group: list[int] = []
+        start = stop = 0
+        for tag in sorted(range(1, len(self.regions)), key=lambda it: self.regions[it].start):
+            region = self.regions[tag]
+            if region.start >= stop:
+                group, start = [], region.start
+            group.append(tag)
+            stop = max(stop, region.stop)
+            self._joined |= dict.fromkeys(group, (start, stop))
 
     def add(self, region: Region, uses: Uses) -> int:
         """What to add to an address in the region to make a pointer of it."""
@@ -85,6 +118,17 @@ class Memory:
             pointers[tags == tag] = moved
         return pointers
 
+    def widened(self, pointers: np.ndarray, size: int, verb: str, site: Site) -> np.ndarray:
+        """As `resolve`, but each pointer may reach all of its view's storage."""
+        tags = _tags(pointers)
+        for tag in {*np.unique(tags).tolist()} & {*range(1, len(self.regions))}:
+            whole = self._allocations.storage_of(self.regions[tag])
+            if whole not in self.regions:
+                self.add(whole, self.uses[tag])
+            tagged = _addresses(pointers) + np.uint64(self.regions.index(whole) << TAG_SHIFT)
+            pointers = np.where(tags == tag, tagged, pointers)
+        return self.resolve(pointers, size, verb, site)
+
     def refuse_wrapped(
         self, pointers: np.ndarray, meant: np.ndarray, active: np.ndarray, verb: str
     ) -> np.ndarray:
@@ -94,7 +138,8 @@ class Memory:
         for tag, region in enumerate(self.regions if meant.size else ()):
             if ((tags == tag) & (addresses >= region.start) & (addresses < region.stop)).any():
                 why = f"because its 32-bit offset into {name_of(region)} has wrapped"
-                raise Faulty("launch-limit", f"{verb} the wrong place, {why}", WRAP_LIMIT)
+                heading = "wrapped offset"
+                raise Faulty("launch-limit", f"{verb} the wrong place, {why}", WRAP_LIMIT, heading)
         return active
 
     def _holds(self, tag: int, pointers: np.ndarray, size: int) -> bool:
@@ -102,7 +147,14 @@ class Memory:
             return False
         region, addresses = self.regions[tag], _addresses(pointers).view(np.int64)
         is_inside = addresses.min() >= region.start and addresses.max() <= region.stop - size
-        return bool(is_inside and not (addresses % size).any())
+        return bool(
+            is_inside and not (addresses % size).any() and not self._in_gaps(tag, addresses)
+        )
+
+    def _in_gaps(self, tag: int, addresses: np.ndarray) -> bool:
+        if not (members := self.members.get(tag)):
+            return False
+        return not members.flags[addresses - self.regions[tag].start >> members.shift].all()
 
     def _is_exposed(self, tag: int) -> bool:
         return 0 < tag < len(self.regions) and self._allocations.is_exposed(self.regions[tag])
@@ -133,9 +185,10 @@ class Memory:
             return Faulty("out-of-bounds", f"{verb} {_elements(past)} past the end of {name}")
         if before > 0:
             return Faulty("out-of-bounds", f"{verb} {_elements(before)} before the start of {name}")
-        return Faulty(
-            "crash", f"{verb} {name} at an address that is not a multiple of {size} bytes"
-        )
+        if self._in_gaps(tag, addresses):
+            return Faulty("out-of-bounds", f"{verb} the gaps between the elements of {name}")
+        text = f"{verb} {name} at an address that is not a multiple of {size} bytes"
+        return Faulty("crash", text, heading="misaligned access")
 
 
 def name_of(region: Region) -> str:

@@ -5,16 +5,14 @@ launch is undone and run again, and whatever one program reads and another write
 in a twin frame. If no store or branch differs from its twin, the order did not matter.
 """
 
-import ctypes
-
 import numpy as np
 
 from kerncheck.emulation.machine.checks import ARBITRARY_VALUE
 from kerncheck.emulation.machine.execution import Event, Execution
 from kerncheck.emulation.machine.located import RECORD
-from kerncheck.emulation.machine.memory import contents
+from kerncheck.emulation.machine.memory import Extent, contents
 from kerncheck.emulation.machine.races import Table
-from kerncheck.emulation.machine.shadows import HUGE_BYTES, Extent, Shadows
+from kerncheck.emulation.machine.shadows import HUGE_BYTES, Shadows
 from kerncheck.emulation.machine.state import (
     LANES,
     MOST_EVENTS,
@@ -39,25 +37,25 @@ class Snapshot:
     """What it takes to undo a launch that works in place. It is made before the launch."""
 
     def __init__(self, shadows: Shadows) -> None:
-        self._shadows, self._initial = shadows, {}
+        self._shadows = shadows
+        self.initial: Contents = {}
         if any(uses.reads and uses.writes for uses in shadows.uses.values()):
             extents = self._extents()
             if all(stop - start <= HUGE_BYTES for start, stop in extents):
-                self._initial = _copies(extents)
+                self.initial = _copies(extents)
 
     def clears(self, races: list[Event], first: Execution, stop: int, most_resident: int) -> bool:
         """Whether all the races are reads whose values go unused. Memory is left as it was."""
-        racy = {first.memory.regions[race.tag][1:] for race in races}
+        racy = {first.memory.extent(race.tag) for race in races}
         if not self._can_rerun(races, first) or any(self._has_atomics(it) for it in racy):
             return False
         final = _copies(self._extents())
         owners = first.space.epochs["program"][: first.space.state.epoch + 1].copy()
-        seen = (ctypes.c_int64 * len(first.program.probes))()
         try:
-            for others in (self._initial, final, {}):
-                _restore(self._initial)
+            for others in (self.initial, final, {}):
+                _restore(self.initial)
                 rerun = _Rerun(first, owners, {it: others.get(it) for it in racy})
-                rerun.run(0, stop, seen, most_resident)
+                rerun.run(0, stop, first.seen, most_resident)
                 rerun.require_no_difference()
         except _Differs:
             return False
@@ -73,7 +71,7 @@ class Snapshot:
     def _can_rerun(self, races: list[Event], first: Execution) -> bool:
         verbs = {frozenset((it.probe.kind, it.other and it.other.kind)) for it in races}
         is_complete = first.space.state.event_count < MOST_EVENTS
-        can_undo = list(self._initial) == self._extents()
+        can_undo = list(self.initial) == self._extents()
         return is_complete and can_undo and verbs == {frozenset(("reads", "writes"))}
 
     def _has_atomics(self, extent: Extent) -> bool:
@@ -127,7 +125,7 @@ class _Rerun(Execution):
 
     def _racing(self, tag: int, pointers: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
         """Which of these elements another program changes, and the other values for those."""
-        extent, state = self.memory.regions[tag][1:], self.space.state
+        extent, state = self.memory.extent(tag), self.space.state
         if extent not in self._others or self.shadows is None:
             return np.zeros(0, bool), pointers
         offsets = (pointers - (extent[0] + (tag << TAG_SHIFT))).view(np.int64)

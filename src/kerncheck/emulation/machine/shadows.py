@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kerncheck.cases.memory import sparse
-from kerncheck.emulation.machine.memory import Memory
+from kerncheck.emulation.machine.memory import Extent, Memory
 from kerncheck.emulation.machine.program import Uses
 from kerncheck.emulation.machine.races import LOCKS, SHADOWED, Table
 from kerncheck.emulation.machine.state import TAG_SHIFT, State
@@ -14,9 +14,7 @@ from kerncheck.emulation.machine.state import TAG_SHIFT, State
 HUGE_BYTES = 2**26
 """From this size a shadow is mapped lazily, and a region is too large to copy for a rerun."""
 
-Extent = tuple[int, int]
-
-_ENTRY = struct.Struct("Q5q")
+_ENTRY = struct.Struct("Q7q")
 _FIRST_ENTRY, _UNTRACKED = State.regions.offset, (0, 0, 0, 0)
 _STAMP = np.dtype(np.uint32)
 
@@ -31,8 +29,10 @@ def enter_regions(state: State, memory: Memory, first: int, shadows: "Shadows | 
     regions, offset = memory.regions, _FIRST_ENTRY + first * _ENTRY.size
     for tag in range(first, len(regions)):
         _, start, stop = regions[tag]
-        tracking = shadows.fields((start, stop)) if shadows else _UNTRACKED
-        _ENTRY.pack_into(state, offset, start + (tag << TAG_SHIFT), stop - start, *tracking)
+        tracking = shadows.fields(memory.extent(tag), start) if shadows else _UNTRACKED
+        members = memory.members.get(tag)
+        gaps = (members.flags.ctypes.data, members.shift) if members else (0, 0)
+        _ENTRY.pack_into(state, offset, start + (tag << TAG_SHIFT), stop - start, *gaps, *tracking)
         offset += _ENTRY.size
 
 
@@ -47,11 +47,11 @@ class Shadows:
 
     def add(self, memory: Memory, first: int) -> None:
         for tag in range(first, len(memory.regions)):
-            extent, uses = memory.regions[tag][1:], memory.uses[tag]
+            extent, uses = memory.extent(tag), memory.uses[tag]
             self.uses[extent] = self.uses[extent] | uses if extent in self.uses else uses
 
-    def fields(self, extent: Extent) -> tuple[int, ...]:
-        """Of a `RegionEntry`, from its flag on."""
+    def fields(self, extent: Extent, start: int) -> tuple[int, ...]:
+        """Of a `RegionEntry`, from its flag on, for a region that begins at `start`."""
         reads, writes, updates, narrowest = self.uses[extent]
         flag = 1 << self._locks.setdefault(extent, len(self._locks) % LOCKS) if updates else 0
         if not (writes or (reads and updates)):
@@ -63,4 +63,5 @@ class Shadows:
             self.of[extent] = Shadow(np.ndarray(shape, _STAMP, stamps), narrowest.bit_length() - 1)
         tables, cell_shift = self.of[extent]
         table_bytes = tables.strides[0] if len(tables) > 1 else 0
-        return flag | SHADOWED, tables.ctypes.data, cell_shift, table_bytes
+        first = tables.ctypes.data + (start - extent[0] >> cell_shift) * _STAMP.itemsize
+        return flag | SHADOWED, first, cell_shift, table_bytes

@@ -12,6 +12,8 @@ LANES = 16
 TAG_SHIFT = 52
 """A pointer is a host address, with the number of the region that it came from above this bit."""
 MOST_REGIONS, MOST_ARGUMENTS, MOST_EVENTS = 2 ** (64 - TAG_SHIFT), 4096, 256
+DROPS_STRAYS = 1 << 32
+"""In an access's word of coverage. Its stray lanes are then left out, without a stop."""
 
 
 class Status(IntEnum):
@@ -42,6 +44,7 @@ class Cause(IntEnum):
     FALSE_HINT = 2
     POISON = 3
     RACE = 4
+    UNINITIALISED = 5
 
 
 class TwinHeader(ctypes.Structure):
@@ -57,6 +60,8 @@ class RegionEntry(ctypes.Structure):
     _fields_ = (
         ("origin", c_uint64),  # A tagged pointer to its first byte.
         ("size", c_int64),
+        ("members", c_int64),  # For a view with gaps, the address of a byte for each element.
+        ("member_shift", c_int64),  # From a byte's offset to its element.
         ("flag", c_int64),  # One bit for the clock that its atomics use, and one if it is shadowed.
         ("shadow", c_int64),
         ("cell_shift", c_int64),  # From a byte's offset to its cell of the shadow.

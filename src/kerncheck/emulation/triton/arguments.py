@@ -30,10 +30,13 @@ class Tensors:
 
         def data_ptr(tensor: torch.Tensor) -> int:
             if self.is_watching:
-                self._exposed.append(tensor)
+                self.expose(tensor)
             return _data_ptr(tensor)
 
         return data_ptr
+
+    def expose(self, tensor: torch.Tensor) -> None:
+        self._exposed.append(tensor)
 
     def is_exposed(self, region: Region) -> bool:
         return any(region.start <= _data_ptr(tensor) < region.stop for tensor in self._exposed)
@@ -55,9 +58,17 @@ class Tensors:
             return Region(name, address, address)
         if region := self._region_of(address):
             return Region(name, region.start, region.stop)
-        storage = tensor.untyped_storage()
-        start = storage.data_ptr()
-        return Region(name, start, start + storage.nbytes())
+        return _storage(tensor, name)
+
+    def storage_of(self, region: Region) -> Region:
+        storages = (_storage(it, f"the storage of {region.name}") for it in self.passed)
+        return next((it for it in storages if it.start <= region.start < it.stop), region)
+
+
+def _storage(tensor: torch.Tensor, name: str) -> Region:
+    storage = tensor.untyped_storage()
+    start = storage.data_ptr()
+    return Region(name, start, start + storage.nbytes())
 
 
 class Arguments:

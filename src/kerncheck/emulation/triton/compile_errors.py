@@ -21,7 +21,7 @@ class CompileError(Exception):
             Site(kernel.fn.__code__.co_filename, compat.definition_line(kernel)),
             *places,
         )
-        cause = _root_cause(error)
+        self.original, cause = error, _root_cause(error)
         if isinstance(cause, compat.StaticAssertionError):
             self.reason = cause.error_message or f"`{ast.unparse(cause.node.args[0])}` is false"
         else:
@@ -35,12 +35,17 @@ class CompileError(Exception):
         """What a launch raises for Triton's error. A kernel's own static assertion declines."""
         cause = _root_cause(error)
         if isinstance(cause, compat.StaticAssertionError) and _own_site(cause):
-            rejection = cls(kernel, error)
-            return Declined(rejection.reason, rejection.site)
+            return StaticAssertion(cls(kernel, error))
         if compat.is_block_too_large(_first_error(error)):
             return BlockTooLarge(kernel, error)
         is_misspelt = isinstance(_first_error(error), NameError | AttributeError)
         return (UnknownName if is_misspelt else cls)(kernel, error)
+
+
+class StaticAssertion(Declined):
+    def __init__(self, rejection: CompileError) -> None:
+        super().__init__(rejection.reason, rejection.site)
+        self.original = rejection.original
 
 
 class UnknownName(CompileError, Misspelt):

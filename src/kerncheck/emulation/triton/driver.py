@@ -6,8 +6,9 @@ from typing import Any, NoReturn
 import torch
 
 from kerncheck._compat.triton import backend_for
-from kerncheck.emulation.fake_cuda.gpu import DEVICE, always
+from kerncheck.emulation.fake_cuda.gpu import always
 from kerncheck.emulation.fake_cuda.skip_reasons import needs_gpu
+from kerncheck.emulation.fake_cuda.streams import DEVICE
 from kerncheck.emulation.targets import Target
 
 

@@ -23,11 +23,13 @@ def record_event(trace: Trace, event: Event) -> None:
         )
     elif source:
         what = "leaves a value undefined (a loop's variable has none after the loop)"
+        heading = "undefined value"
         if source.kind == Cause.FALSE_HINT.name:
-            what = f"makes a false claim with `tl.{source.text}`"
+            what, heading = f"makes a false claim with `tl.{source.text}`", "false hint"
         use = _effect(kind, f"line {site.line}" if site.file == source.site.file else str(site))
         message = f"line {source.site.line} {what}, and {use} depends on that"
-        if (fault := Fault("wrong-value", message, str(source.site))) not in trace.faults:
+        fault = Fault("wrong-value", message, str(source.site), heading=heading)
+        if fault not in trace.faults:
             trace.faults.append(fault)
 
 

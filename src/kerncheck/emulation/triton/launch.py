@@ -17,12 +17,12 @@ from kerncheck.emulation.triton.compile_errors import BlockTooLarge, executor_fa
 from kerncheck.emulation.triton.events import record_event
 from kerncheck.emulation.triton.rules import descriptors
 from kerncheck.emulation.triton.specialisations import translated
-from kerncheck.emulation.triton.translate import Translation
+from kerncheck.emulation.triton.translate import Translation, Variant
 from kerncheck.tracing.trace import Fault, Faulted, Launch, Stop, Trace
 
 _GRID_LIMITS = (2**31 - 1, 65_535, 65_535)
 """CUDA's, for each axis."""
-_BLOCKS_PER_MULTIPROCESSOR = 32
+BLOCKS_PER_MULTIPROCESSOR = 32
 
 _without_modes = no_function_modes.value
 
@@ -60,7 +60,7 @@ class Launcher:
         self._coverage.add_to(self._trace.coverage)
 
     def _translated(self, bound: Bound, watches_wraps: bool = False) -> Translation:
-        return translated(bound, watches_wraps)
+        return translated(bound, Variant(watches_wraps))
 
     def _arguments(self, bound: Bound, program: Program) -> Arguments:
         return Arguments(bound, program, self._tensors)
@@ -78,7 +78,7 @@ class Launcher:
         if watches_wraps := arguments.memory.is_huge:
             program = self._translated(bound, watches_wraps).program
         execution = Execution(program, arguments.memory, arguments.words, grid, self._steps)
-        resident = bound.source.target.multiprocessors * _BLOCKS_PER_MULTIPROCESSOR
+        resident = bound.source.target.multiprocessors * BLOCKS_PER_MULTIPROCESSOR
         try:
             races, events = self._run_programs(execution, count, resident)
         except Aborted as aborted:

@@ -22,9 +22,8 @@ _translating = threading.RLock()
 """Triton's front end is patched while it runs, and so is standard output."""
 
 
-def translated(bound: Bound, watches_wraps: bool = False, width: str = "") -> Translation:
+def translated(bound: Bound, variant: Variant) -> Translation:
     """Raises what a launch raises if the compiler rejects the specialisation or the options."""
-    variant = Variant(watches_wraps, width)
     outcome = _by_launch.get((bound.key, variant))
     if outcome is None:
         with _translating:

@@ -27,6 +27,7 @@ class Variant(NamedTuple):
     watches_wraps: bool = False
     width: str = ""
     """For a wide rerun, its format."""
+    follows_poison: bool = False
 
 
 def translate(text: str, target: Target, site: Site, variant: Variant) -> Translation:
@@ -34,8 +35,9 @@ def translate(text: str, target: Target, site: Site, variant: Variant) -> Transl
     functions = ttir.read(text, LIBRARY_FOLDER)
     if variant.width:
         return lowered(WideLowering(functions, target, variant.width), site)
-    kind = WrapWatcher if variant.watches_wraps else Lowering
-    translation = lowered(kind(functions, RULES, target), site)
+    lowering = (WrapWatcher if variant.watches_wraps else Lowering)(functions, RULES, target)
+    lowering.asm.follows_poison = variant.follows_poison
+    translation = lowered(lowering, site)
     translation.program.origin = zlib.compress(text.encode(), 1)
     return translation
 

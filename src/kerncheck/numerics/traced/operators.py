@@ -63,13 +63,6 @@ def is_random(func: Any) -> bool:
     return torch.Tag.nondeterministic_seeded in func.tags
 
 
-def written(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
-    """The arguments that its schema says it writes to."""
-    parameters = op_schema.of(func).arguments
-    given = {it.name: arg for it, arg in zip(parameters, args, strict=False)} | kwargs
-    return [given.get(it.name) for it in parameters if it.alias_info and it.alias_info.is_write]
-
-
 def require_one_writer(name: str, args: Sequence[Any]) -> None:
     """Where indices repeat, torch does not say which value is kept."""
     hits = torch.zeros(args[0].shape)

@@ -10,7 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kerncheck._compat.torch import EagerMode, dispatch_modes, op_schema, op_with_dispatch_key
+from kerncheck._compat.torch import (
+    EagerMode,
+    dispatch_modes,
+    op_schema,
+    op_with_dispatch_key,
+    written_arguments,
+)
 from kerncheck.errors import OutsideDomain, UsageError
 from kerncheck.formats import as_numpy, as_torch
 from kerncheck.numerics.accuracy import Arguments, Definition
@@ -173,7 +179,7 @@ class _Recorder(EagerMode):
         if values is None:
             several = result if isinstance(result, tuple | list) else [result]
             for target in operators.tensors_among(
-                [*several, *operators.written(func, args, kwargs)]
+                [*several, *written_arguments(func, args, kwargs)]
             ):
                 self.aliases.write(target, self._unknown(func, target))
             return result

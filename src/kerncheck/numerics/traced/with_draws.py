@@ -70,7 +70,9 @@ class WithDraws(Traced):
         return found
 
 
-def with_mask(definition: Definition, args: Arguments, name: str, mask: Array | bool) -> list[Array]:
+def with_mask(
+    definition: Definition, args: Arguments, name: str, mask: Array | bool
+) -> list[Array]:
     """The exact results."""
     given = {**args, name: np.broadcast_to(mask, args[name].shape).astype(args[name].dtype)}
     return list(map(widen, record(definition, given).exact_results()))

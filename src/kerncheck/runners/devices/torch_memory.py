@@ -12,7 +12,7 @@ from kerncheck.errors import UsageError
 from kerncheck.formats import as_torch, format_of
 from kerncheck.runners.devices.allocations import Allocations
 
-_ALLOCATORS = {
+ALLOCATORS = {
     torch.empty,
     torch.empty_like,
     torch.empty_permuted,
@@ -53,7 +53,7 @@ class PoisonedAllocations(TorchFunctionMode):
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
         result = func(*args, **(kwargs or {}))
-        if torch.compiler.is_compiling() or func not in _ALLOCATORS or "out" in (kwargs or {}):
+        if torch.compiler.is_compiling() or func not in ALLOCATORS or "out" in (kwargs or {}):
             return result
         return self._replace(result)
 

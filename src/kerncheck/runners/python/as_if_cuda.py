@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from kerncheck.emulation.targets import targeting
 from kerncheck.errors import UsageError
 from kerncheck.runners.devices.device import usable_gpus
+from kerncheck.runners.triton_interpret import ignore_triton_interpret
 from kerncheck.tracing.imports import on_import
 from kerncheck.tracing.patches import Patches
 from kerncheck.tracing.sites import error_site, is_library
@@ -37,7 +38,7 @@ def as_if_cuda(target: str | None = None) -> Iterator[None]:
 
     with targeting(target), ExitStack() as stack:
         stack.enter_context(on_import("torch", lambda: _emulate_cuda(stack, is_emulated())))
-        stack.enter_context(on_import("triton.knobs", lambda: _ignore_triton_interpret(stack)))
+        stack.enter_context(on_import("triton.knobs", lambda: ignore_triton_interpret(stack)))
         stack.enter_context(on_import("triton", lambda: _emulate_triton(stack, is_emulated())))
         try:
             yield
@@ -53,15 +54,6 @@ def _emulate_cuda(stack: ExitStack, is_emulated: bool) -> None:
 
     if is_emulated:
         stack.enter_context(fake_cuda(is_available=_caller_uses_triton))
-
-
-def _ignore_triton_interpret(stack: ExitStack) -> None:
-    """Under `TRITON_INTERPRET=1`, `@triton.jit` would make functions that cannot be compiled."""
-    # Setting the attribute would change the variable too, and the user's code may read that.
-    settings = vars(sys.modules["triton.knobs"].runtime)
-    stack.callback(settings.update, dict(settings))
-    stack.callback(settings.pop, "interpret", None)
-    settings["interpret"] = False
 
 
 def _emulate_triton(stack: ExitStack, is_emulated: bool) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,9 +10,10 @@ from triton.runtime import Autotuner, KernelInterface
 
 from kerncheck._compat.torch import no_function_modes
 from kerncheck._compat.triton import KERNEL_TYPES, active_driver
-from kerncheck.emulation.targets import current_target, target_named
+from kerncheck.emulation.fake_cuda.graphs import capturing
+from kerncheck.emulation.targets import Target, current_target, target_named
 from kerncheck.emulation.triton.arguments import Tensors
-from kerncheck.emulation.triton.bound import bind
+from kerncheck.emulation.triton.bound import Bound, bind
 from kerncheck.emulation.triton.driver import Driver
 from kerncheck.emulation.triton.launch import Launcher
 from kerncheck.emulation.triton.probing import LastProgram
@@ -62,23 +64,46 @@ def interpreting(
     run = AsCompiled(trace, programs.run, configs, only_limits).run if compiles else programs.run
 
     def launch(kernel: Any, args: Args, kwargs: Kwargs, grid: Any, warmup: bool) -> Any:
-        for hook in kernel.pre_run_hooks:
-            hook(*args, **kwargs)
-        tensors.is_watching = False  # Triton's binder takes addresses, and gives them to no one.
-        try:
-            with _without_modes():
-                bound = bind(kernel, args, kwargs, gpu)
-        finally:
-            tensors.is_watching = True
-        if not warmup:
-            require_reachable(bound.arguments)
-        return run(bound, grid, warmup)
+        return launch_emulated(run, tensors, gpu, kernel, args, kwargs, grid, warmup)
 
     with routed(launch, KERNEL_TYPES, Tuning(trace, config, gpu.name, configs)) as patches:
         patches.callback(programs.close)
-        patches.set(*active_driver.location, Driver(card))
-        patches.set(torch.Tensor, "data_ptr", tensors.watching_data_ptr())
+        stand_in(patches, card, tensors)
         yield
+
+
+def stand_in(patches: Patches, card: Target, tensors: Tensors) -> None:
+    patches.set(*active_driver.location, Driver(card))
+    patches.set(torch.Tensor, "data_ptr", tensors.watching_data_ptr())
+
+
+def launch_emulated(
+    run: Callable[[Bound, Any, bool], Any],
+    tensors: Tensors,
+    gpu: Target,
+    kernel: Any,
+    args: Args,
+    kwargs: Kwargs,
+    grid: Any,
+    warmup: bool,
+) -> Any:
+    """Does what Triton does before a launch. Then `run` makes it, now or when a graph replays."""
+    for hook in kernel.pre_run_hooks:
+        hook(*args, **kwargs)
+    tensors.is_watching = False  # Triton's binder takes addresses, and gives them to no one.
+    try:
+        with _without_modes():
+            bound = bind(kernel, args, kwargs, gpu)
+    finally:
+        tensors.is_watching = True
+    if warmup:
+        return run(bound, grid, True)
+    require_reachable(bound.arguments)
+    if not capturing:
+        return run(bound, grid, False)
+    sizes = grid(bound.arguments) if callable(grid) else grid
+    capturing[-1].steps.append(partial(run, bound, sizes, False))
+    return run(bound, grid, True)  # It is compiled now, and may not fit.
 
 
 @contextmanager
@@ -114,19 +139,30 @@ def routed(
         trace.completed += len(trace.launches) > before and min(trace.launches[-1].grid) > 0
         return result
 
+    with patches, misfits.reported():
+        intercept(patches, kernel_types, recorded, tuning.run)
+        yield patches
+    tuning.require_forced_config()
+
+
+def intercept(
+    patches: Patches,
+    kernel_types: Collection[type],
+    run: Callable[..., Any],
+    run_tuned: Callable[..., Any],
+) -> None:
+    """Replaces `run` of the kernels and of the autotuners, even of classes that are yet to be."""
+
     def route(kind: Any) -> None:
         if kind in kernel_types:
-            patches.set(kind, "run", recorded)
+            patches.set_method(kind, "run", run)
         elif "run" in vars(kind) and issubclass(kind, Autotuner):
             # A subclass has its own `run` in order to consult its own cache, so that goes too.
-            patches.set_method(kind, "run", tuning.run)
+            patches.set_method(kind, "run", run_tuned)
         elif "run" in vars(kind) and not is_library_module(kind.__module__):
             patches.set(kind, "run", with_empty_caches(kind.run, patches))
         for subclass in kind.__subclasses__():
             route(subclass)
 
-    with patches, misfits.reported():
-        route(KernelInterface)
-        patches.set(KernelInterface, "__init_subclass__", classmethod(route))
-        yield patches
-    tuning.require_forced_config()
+    route(KernelInterface)
+    patches.set(KernelInterface, "__init_subclass__", classmethod(route))

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 from kerncheck.emulation.triton.bound import settings
 from kerncheck.runners.triton.misfits import DOES_NOT_FIT, misfit
@@ -24,12 +24,32 @@ class Tuning:
     _misfits: list[str] = field(default_factory=list)
     """Why each tuner that could not use the forced config could not."""
 
+    SKIPPED: ClassVar[tuple[type[Exception], ...]] = DOES_NOT_FIT
+    """The errors on which another config is tried."""
+
     def run(self, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
-        self.patches.set(tuner, "nargs", dict(zip(tuner.arg_names, args, strict=False)))
+        self._set(tuner, "nargs", dict(zip(tuner.arg_names, args, strict=False)))
         configs = list(tuner.configs)
         kept = list(tuner.prune_configs(kwargs)) if len(configs) > 1 else configs
+        config = self._chosen(tuner, kept, args, kwargs)
+        launches = len(self.trace.launches)
+        try:
+            return self._launch(tuner, config, args, kwargs)
+        except self.SKIPPED as error:
+            # The call goes on with another, since a later tuner's forced config may fit.
+            for other in (it for it in kept if it is not config):
+                del self.trace.launches[launches:]
+                with suppress(Declined, *self.SKIPPED):
+                    result = self._launch(tuner, other, args, kwargs)
+                    self._misfits.append(misfit(tuner.base_fn.__name__, self.gpu, error).message)
+                    return result
+            raise
+
+    def _chosen(
+        self, tuner: Any, kept: list[Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
         self.configs[tuner.base_fn] = [it.all_kwargs() for it in kept]
-        index = self.forced or 0
+        configs, index = list(tuner.configs), self.forced or 0
         config = configs[index % len(configs)]
         if config not in kept:
             config = kept[index % len(kept)]
@@ -38,18 +58,10 @@ class Tuning:
         if self.forced is None and len(kept) > 1:
             config = _tune(tuner, kept, args, kwargs)
             self.trace.tuners[position] = _describe(tuner, config, kept)
-        launches = len(self.trace.launches)
-        try:
-            return self._launch(tuner, config, args, kwargs)
-        except DOES_NOT_FIT as error:
-            # The call goes on with another, since a later tuner's forced config may fit.
-            for other in (it for it in kept if it is not config):
-                del self.trace.launches[launches:]
-                with suppress(Declined, *DOES_NOT_FIT):
-                    result = self._launch(tuner, other, args, kwargs)
-                    self._misfits.append(misfit(tuner.base_fn.__name__, self.gpu, error).message)
-                    return result
-            raise
+        return config
+
+    def _set(self, tuner: Any, name: str, value: object) -> None:
+        self.patches.set(tuner, name, value)
 
     def require_forced_config(self) -> None:
         """After a call. It is skipped if no tuner that had a choice could use the forced config."""
@@ -60,7 +72,7 @@ class Tuning:
     def _launch(
         self, tuner: Any, config: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
-        self.patches.set(tuner, "best_config", config)
+        self._set(tuner, "best_config", config)
         if config.pre_hook is not None:
             config.pre_hook(_hook_arguments(tuner, config, kwargs))
         return tuner.fn.run(*args, **kwargs, **config.all_kwargs())

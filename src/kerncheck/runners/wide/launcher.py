@@ -11,7 +11,7 @@ from kerncheck.emulation.triton.arguments import Arguments, Tensors
 from kerncheck.emulation.triton.bound import Bound
 from kerncheck.emulation.triton.launch import Launcher
 from kerncheck.emulation.triton.specialisations import translated
-from kerncheck.emulation.triton.translate import Translation
+from kerncheck.emulation.triton.translate import Translation, Variant
 from kerncheck.emulation.triton.wide import ROUNDED
 from kerncheck.runners.wide.shadows import Shadows, unwatched, whole
 from kerncheck.tracing.trace import Fault, Trace, Unjudged
@@ -25,7 +25,7 @@ class WideLauncher(Launcher):
         """The storages that the present launch is given, each with its wide copy."""
 
     def _translated(self, bound: Bound, watches_wraps: bool = False) -> Translation:
-        return translated(bound, width=self._shadows.width)
+        return translated(bound, Variant(width=self._shadows.width))
 
     def _arguments(self, bound: Bound, program: Program) -> Arguments:
         return _WideArguments(bound, program, self._tensors, self._wide)

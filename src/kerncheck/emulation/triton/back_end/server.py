@@ -99,7 +99,8 @@ def _start() -> tuple[subprocess.Popen[bytes], Connection]:
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             pass_fds=[theirs.fileno()],
-            env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+            # It has this process's path, without the start-up hook of `kerncheck sanitize`.
+            env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": ""},
             process_group=0,
         )
     return process, ours

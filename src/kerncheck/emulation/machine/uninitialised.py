@@ -1,0 +1,77 @@
+"""Follows what a program reads from memory that nothing has written.
+
+Such memory holds `POISON`, and a lane that loads it is undefined (see `checks`). Whatever is stored
+that depends on such a lane becomes `POISON` too, so that it is followed into later launches.
+"""
+
+from kerncheck import simd
+from kerncheck.emulation.machine import checks, tiles
+from kerncheck.emulation.machine.assembler import Assembler, Tile
+from kerncheck.emulation.machine.instruction import Row, nothing
+from kerncheck.emulation.machine.located import Located, address, tag_of
+from kerncheck.emulation.machine.state import LANES, Cause
+from kerncheck.simd import Value, i64
+
+POISON = 0x7FF5
+"""In every two bytes. That is a NaN in each float format of 16 bits or more."""
+
+
+def is_followed(size: int, is_float: bool) -> bool:
+    """In a narrower type, ordinary data would often look like poison."""
+    return size >= (2 if is_float else 4)
+
+
+def follow(asm: Assembler, loaded: Tile, updated: tuple[Tile | int, ...] = ()) -> None:
+    """After a load, or after an atomic that computes with what it finds in the `updated` places."""
+    size, is_float = loaded.itemsize, loaded.dtype[0] != "i"
+    if not (asm.follows_poison and is_followed(size, is_float)):
+        return
+    count, probe = tiles.vectors(loaded.layout), asm.probe(Cause.UNINITIALISED.name)
+    asm.emit(_notice, _twin_notice, (size, is_float), None, loaded, count, ticks=count, probe=probe)
+    if updated:
+        asm.emit(_keep, nothing, (size,), None, loaded, *updated, probe=probe)
+
+
+def is_twin(row: Row) -> Value:
+    """In a twin handler, whether this is the twin that follows poison."""
+    is_ours: Value = row.twin.distance == row.state.frame_bytes * int(Cause.UNINITIALISED)
+    return is_ours
+
+
+def spread(size: int, row: Row, located: Located, vector: Value, lanes: Value, by: Value) -> None:
+    """Poisons the places of these lanes. The event has their region, and the source `by`."""
+    for lane in simd.set_bits(lanes):
+        pointer = located.pointer(vector, lane)
+        if size > 1:
+            simd.Pointer.at(address(pointer)).store(_repeated(POISON, size))
+        row.log(by, tag_of(pointer))
+
+
+def _repeated(pair: int, size: int) -> Value:
+    return simd.constant(int.from_bytes(pair.to_bytes(2) * (size // 2)), tiles.word_type(size))
+
+
+def _notice(size: int, is_float: bool, row: Row) -> None:
+    loaded, found = row.slot(), simd.Variable(simd.constant(0, simd.u64))
+    for start in simd.loop(0, row.number() * LANES, LANES):
+        values = loaded.load(tiles.word_type(size), start, LANES)
+        found.value |= (values == _repeated(POISON, size)).bitmask()
+    with simd.when(found.value != 0, likely=False):
+        checks.start_twin(row, simd.constant(Cause.UNINITIALISED, i64))
+
+
+def _twin_notice(size: int, is_float: bool, row: Row) -> None:
+    """As an integer the poison is huge, so 0 is the value that differs most."""
+    loaded, other = row.slot(), _repeated(0x4242 * is_float, size).spread(LANES)
+    with simd.when(is_twin(row)):
+        for start in simd.loop(0, row.number() * LANES, LANES):
+            values = loaded.load(tiles.word_type(size), start, LANES)
+            loaded.store(simd.where(values == _repeated(POISON, size), other, values), start)
+
+
+def _keep(size: int, row: Row) -> None:
+    found, located = row.slot(), Located(row, size)
+    for record in located:
+        values = found.load(tiles.word_type(size), record.vector * LANES, LANES)
+        lanes = (values == _repeated(POISON, size)).bitmask() & record.active
+        spread(size, row, located, record.vector, lanes, row.probe)

@@ -1,0 +1,1 @@
+"""Checks every launch of a whole program, with no reference."""

@@ -1,0 +1,142 @@
+"""Makes findings of a launch's faults, and keeps each once."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from pathlib import Path
+from types import FrameType
+
+from kerncheck.emulation.triton.bound import Bound
+from kerncheck.reports.text import HEADINGS
+from kerncheck.sanitizer.capture import Capture, described
+from kerncheck.sanitizer.launcher import Ran
+from kerncheck.sanitizer.record import LaunchFinding
+from kerncheck.sanitizer.session import Session
+from kerncheck.tracing.sites import Site, is_library
+from kerncheck.tracing.statements import comments_of, source_of
+from kerncheck.tracing.trace import Fault
+
+_IGNORE = re.compile(r"kerncheck:\s*ignore\b(?:\[([^\]]*)\])?[\s:,;(—–-]*(.*)")  # noqa: RUF001
+_INSTALLED = re.compile(r"/(site|dist)-packages/")
+
+
+@dataclass
+class Suspect:
+    """A finding that is not yet certain. It keeps none of the program's tensors alive."""
+
+    session: Session
+    key: str
+    finding: LaunchFinding
+    capture: Capture | None
+    is_confirmed: bool = False
+
+    def confirm(self, use: Site = Site()) -> None:  # noqa: B008
+        if self.is_confirmed:
+            return
+        self.is_confirmed, session = True, self.session
+        finding = replace(self.finding, use=with_source(use))
+        if known := session.record.findings.get(self.key):
+            known.count += 1
+            finding.bundle = known.bundle
+        else:
+            session.record.findings[self.key] = finding
+            if self.capture and session.settings.bundles:
+                try:
+                    finding.bundle = str(self.capture.save(Path(session.settings.bundles)))
+                except OSError as error:
+                    session.record.notes[f"cannot save a bundle: {error}"] += 1
+            session.save()
+        self.capture = None
+        session.on_finding(self.key, finding)
+
+
+@dataclass
+class Scene:
+    """One launch, while the frames that made it are still there."""
+
+    session: Session
+    bound: Bound
+    grid: tuple[int, ...]
+    ran: Ran | None
+
+    def suspect(self, fault: Fault, site: Site | None = None, unwritten: str = "") -> Suspect:
+        """`unwritten` names the argument that is left so, if that is the fault."""
+        site, other = site or self._site(fault.site), self._site(fault.other_site)
+        heading, (launch, caller) = fault.heading or HEADINGS[fault.kind], self._callers
+        places = (site, other, launch) if fault.other_site else (site, launch)
+        reason = next(filter(None, (self._reason(it, fault.kind, heading) for it in places)), "")
+        finding = LaunchFinding(
+            kind=fault.kind,
+            heading=heading,
+            message=fault.message,
+            file=site.file,
+            line=site.line,
+            source=source_of(site),
+            kernel=self.bound.name,
+            arguments={name: described(it) for name, it in self.bound.arguments.items()},
+            grid=list(self.grid),
+            launch=with_source(launch),
+            caller=with_source(caller),
+            test=os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" ")[0],
+            reason=reason,
+        )
+        key = repr((heading, sorted(places[:-1]), unwritten, reason))
+        is_wanted = self.session.settings.bundles and not reason
+        is_new = is_wanted and key not in self.session.record.findings
+        capture = self._capture(unwritten) if is_new else None
+        return Suspect(self.session, key, finding, capture)
+
+    def _capture(self, unwritten: str) -> Capture | None:
+        try:
+            return Capture(self.bound, self.grid, self.ran, self.session.settings, unwritten)
+        except TypeError as error:
+            self.session.record.notes[f"`{self.bound.name}` gets no bundle: {error}"] += 1
+            return None
+
+    def _reason(self, site: Site, *names: str) -> str:
+        reason = silencing(site, *names)
+        if reason == "":
+            self.session.record.notes[f"{site}: `kerncheck: ignore` needs a reason after it"] += 1
+        return reason or ""
+
+    def _site(self, text: str) -> Site:
+        sites = (it.site for it in (self.ran.program.probes if self.ran else ()))
+        file, _, line = text.rpartition(":")
+        own = self.bound.site
+        nearest = own._replace(line=int(line)) if own.file.endswith(os.sep + file) else own
+        return next((it for it in sites if it.file and str(it) == text), nearest)
+
+    @cached_property
+    def _callers(self) -> tuple[Site, Site]:
+        """The line that launches, and the next one out that is not in an installed package."""
+        sites = (Site(it.f_code.co_filename, it.f_lineno) for it in users_frames())
+        launch = next(sites, Site())
+        own = (it for it in sites if not _INSTALLED.search(it.file) and it.file.endswith(".py"))
+        return launch, next(own, Site())
+
+
+def users_frames() -> Iterator[FrameType]:
+    """From the innermost."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        if not is_library(frame):
+            yield frame
+        frame = frame.f_back
+
+
+@lru_cache(maxsize=1024)
+def silencing(site: Site, *names: str) -> str | None:
+    """The reason of a comment there, if it is for every kind of finding or for one of `names`."""
+    for found in filter(None, map(_IGNORE.search, comments_of(site))):
+        if not found[1] or {it.strip() for it in found[1].split(",")} & {*names}:
+            reason = found[2]
+            return reason.removesuffix(")") if "(" not in reason else reason
+    return None
+
+
+@lru_cache(maxsize=1024)
+def with_source(site: Site) -> str:
+    return f"{site}   {source_of(site)}".strip()

@@ -1,0 +1,84 @@
+"""Runs one launch to its end, whatever its faults, and keeps what there is to say of it."""
+
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from kerncheck.emulation.machine import launch
+from kerncheck.emulation.machine.continuing import Continuing, Derailed
+from kerncheck.emulation.machine.execution import Aborted, Event, Grid
+from kerncheck.emulation.machine.memory import Memory
+from kerncheck.emulation.machine.program import Program, Uses
+from kerncheck.emulation.machine.reruns import Contents, Snapshot
+from kerncheck.emulation.machine.shadows import Shadows
+from kerncheck.emulation.triton.bound import Bound
+from kerncheck.emulation.triton.launch import BLOCKS_PER_MULTIPROCESSOR, Launcher
+from kerncheck.emulation.triton.specialisations import translated
+from kerncheck.emulation.triton.translate import Translation, Variant
+from kerncheck.sanitizer.views import View, Views
+from kerncheck.tracing.sites import Site
+from kerncheck.tracing.trace import Fault, Trace
+
+UNLIMITED_STEPS = 2**44
+FIRST_PROGRESS_SECONDS, PROGRESS_SECONDS = 2, 10
+
+_PLAIN, _WATCHING_WRAPS = (Variant(it, follows_poison=True) for it in (False, True))
+
+
+@dataclass(slots=True)
+class Ran:
+    program: Program
+    memory: Memory
+    views: list[tuple[View, Uses]]
+    initial: Contents
+    """What the tensors held that it changed in place."""
+    faults: list[Fault] = field(default_factory=list)
+    events: list[Event] = field(default_factory=list)
+    is_whole: bool = False
+    """Whether every access of every program happened."""
+
+
+class SanitizingLauncher(Launcher):
+    def __init__(self, trace: Trace, views: Views, is_silenced: Callable[[Site], bool]) -> None:
+        super().__init__(trace, UNLIMITED_STEPS, views)
+        self._views, self.may_leave_view = views, is_silenced
+        self.ran: Ran | None = None
+        self._name, self._began, self._due = "", 0.0, 0.0
+
+    def on_progress(self, program: int, count: int) -> None:
+        if (seconds := time.monotonic() - self._began) > self._due:
+            self._due = seconds + PROGRESS_SECONDS
+            text = f"kerncheck: {self._name} is at program {program:,} of {count:,}"
+            print(f"{text} after {seconds:.0f} s", file=sys.__stderr__, flush=True)
+
+    def _translated(self, bound: Bound, watches_wraps: bool = False) -> Translation:
+        return translated(bound, _WATCHING_WRAPS if watches_wraps else _PLAIN)
+
+    def _execute(self, bound: Bound, program: Program, grid: Grid) -> None:
+        self._name, self._began, self._due = bound.name, time.monotonic(), FIRST_PROGRESS_SECONDS
+        arguments, count = self._arguments(bound, program), grid[0] * grid[1] * grid[2]
+        memory, seen = arguments.memory, self._coverage
+        self._views.describe(memory)
+        if memory.is_huge:
+            program = self._translated(bound, watches_wraps=True).program
+        execution = Continuing(self, program, memory, arguments.words, grid, self._steps)
+        snapshot = Snapshot(execution.track_races() if count > 1 else Shadows(memory))
+        uses = dict(zip(memory.regions, memory.uses, strict=True))
+        views = [(it, uses[it.region]) for it in self._views.given]
+        ran = self.ran = Ran(program, memory, views, snapshot.initial)
+        resident = bound.source.target.multiprocessors * BLOCKS_PER_MULTIPROCESSOR
+        try:
+            execution.run(0, count, seen[program], resident)
+            undo = None if execution.faults else snapshot
+            ran.faults, ran.events = launch.findings(execution, undo, count, resident)
+            ran.is_whole = not execution.faults
+        except (Aborted, Derailed, KeyboardInterrupt) as stop:
+            ran.faults, ran.events = launch.split(execution)
+            if isinstance(stop, KeyboardInterrupt):
+                raise
+            ran.faults += [stop.fault] if isinstance(stop, Aborted) else []
+        finally:
+            if execution.faults:
+                ran.faults[:0] = execution.faults.values()
+                del seen[program]  # It says which accesses drop their stray lanes.

@@ -1,0 +1,208 @@
+"""Takes every Triton launch of a process, and records what each shows."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from typing import Any
+from weakref import WeakSet
+
+from torch import UntypedStorage
+
+from kerncheck._compat import triton as compat
+from kerncheck._compat.torch import no_function_modes
+from kerncheck.emulation.fake_cuda.tensors import tensors_among
+from kerncheck.emulation.targets import current_target
+from kerncheck.emulation.triton.bound import Bound
+from kerncheck.emulation.triton.compile_errors import CompileError, StaticAssertion
+from kerncheck.emulation.triton.events import record_event
+from kerncheck.emulation.triton.rules.hints import ASSUMPTION
+from kerncheck.runners.triton.as_compiled import AsCompiled, BackEndError
+from kerncheck.runners.triton.misfits import DOES_NOT_FIT, misfit
+from kerncheck.runners.triton.routing import intercept, launch_emulated, stand_in
+from kerncheck.runners.triton.tuning import Tuning
+from kerncheck.sanitizer import examples, poison, uninitialised
+from kerncheck.sanitizer.findings import Scene, Suspect, silencing
+from kerncheck.sanitizer.launcher import Ran, SanitizingLauncher
+from kerncheck.sanitizer.session import Session
+from kerncheck.sanitizer.views import Views
+from kerncheck.tracing.patches import Patches
+from kerncheck.tracing.sites import Site
+from kerncheck.tracing.trace import Fault, Faulted, Stop, Trace
+
+DOES_NOT_COMPILE = "does not compile"
+
+_without_modes = no_function_modes.value
+
+
+class Launches(Patches):
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self._session, self._gpu = session, current_target()
+        self._trace, self._views, self._lock = Trace(), Views(), threading.RLock()
+        self._launcher = SanitizingLauncher(self._trace, self._views, _may_leave_view)
+        self._run: Callable[[Bound, Any, bool], Any] = self._launcher.run
+        if session.settings.back_end:
+            self._run = AsCompiled(self._trace, self._run, {}, only_limits=False).run
+        self._misfit: Suspect | None = None
+        """It is a finding unless the next launch is of the same kernel, and fits."""
+        self._unreliable: WeakSet[UntypedStorage] = WeakSet()
+        """What a launch would have written that could not be run."""
+        self._on_launch = self.enter_context(examples.recording(session))
+        self._routes = self.enter_context(Patches())
+        stand_in(self, self._gpu, self._views)
+        self.intercept()
+
+    def intercept(self) -> None:
+        """Anew, so that no library's wrapper remembers the config of an earlier launch."""
+        self._routes.close()
+        intercept(self._routes, compat.KERNEL_TYPES, self._launch, self._launch_tuned)
+
+    def choose(self, kernel: str, configs: Sequence[Any]) -> Any:
+        record, config = self._session.record, configs[self._session.settings.config % len(configs)]
+        if len(configs) > 1:
+            record.config_counts[kernel] = max(record.config_counts[kernel], len(configs))
+            self._session.most_configs = max(self._session.most_configs, len(configs))
+            record.configs[kernel] = _in_words(config)
+        return config
+
+    def settle(self) -> None:
+        with self._lock, _without_modes():
+            self._session.tensors.confirm_unread(living_too=True)
+            self._settle_misfit()
+
+    def _launch_tuned(self, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
+        with self._lock, ExitStack() as stack:
+            stack.callback(setattr, tuner, "nargs", None)
+            return _OneConfig(self._trace, self.choose, self._gpu.name).run(tuner, *args, **kwargs)
+
+    def _launch(self, kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
+        views, gpu = self._views, self._gpu
+        with self._lock:
+            try:
+                return launch_emulated(self._check, views, gpu, kernel, args, kwargs, grid, warmup)
+            except Stop as stop:  # It cannot even be bound, as a Gluon kernel cannot.
+                self._leave_unchecked(str(stop), [*args, *kwargs.values()])
+                return None
+
+    def _check(self, bound: Bound, grid: Any, warmup: bool) -> Any:
+        launcher, trace, session = self._launcher, self._trace, self._session
+        grid = grid(bound.arguments) if callable(grid) and not warmup else grid
+        with self._lock, _without_modes():
+            if self._misfit and self._misfit.finding.kernel != bound.name:
+                self._settle_misfit()
+            try:
+                result = self._run(bound, grid, warmup)
+            except (CompileError, StaticAssertion, BackEndError, Faulted, *DOES_NOT_FIT) as error:
+                raise self._refusal(error, Scene(session, bound, grid or (), None)) from None
+            except Stop as stop:
+                launcher.ran = None
+                self._leave_unchecked(str(stop), list(bound.arguments.values()))
+                return bound
+            finally:
+                if launcher.ran:
+                    self._judge(Scene(session, bound, grid, launcher.ran), launcher.ran)
+                launcher.ran, self._views.given, self._views.passed = None, [], []
+                trace.launches.clear()
+                if trace.doubts or trace.notes:
+                    self._keep_remarks()
+            if not warmup:
+                self._misfit = None
+                self._on_launch()
+                session.save_if_due()
+            return result
+
+    def _refusal(self, error: BaseException, scene: Scene) -> BaseException:
+        """What the launch would raise on a card, which the program may be ready for."""
+        name, site = scene.bound.name, scene.bound.site
+        if isinstance(error, StaticAssertion):
+            return error.original  # type: ignore[no-any-return]
+        if isinstance(error, DOES_NOT_FIT):
+            fault = misfit(name, self._gpu.name, error, str(site))
+            self._misfit = scene.suspect(fault)
+            return error  # type: ignore[no-any-return]
+        if isinstance(error, Faulted):
+            scene.suspect(self._trace.faults.pop()).confirm()
+            return RuntimeError(f"Triton Error [CUDA]: invalid argument: {error}")
+        if isinstance(error, CompileError):
+            site, text, error = error.site, error.reason, error.original
+        else:
+            text = str(error)
+        scene.suspect(Fault("crash", text, heading=DOES_NOT_COMPILE), site).confirm()
+        return error
+
+    def _settle_misfit(self) -> None:
+        if suspect := self._misfit:
+            self._misfit = None
+            suspect.confirm()
+
+    def _keep_remarks(self) -> None:
+        trace, record = self._trace, self._session.record
+        record.unchecked.update(trace.doubts)
+        record.notes.update(trace.notes)
+        trace.doubts, trace.notes = set(), []
+
+    def _leave_unchecked(self, reason: str, values: Sequence[Any]) -> None:
+        """The program goes on, with zeros for the results."""
+        self._session.record.unchecked[reason] += 1
+        with _without_modes():
+            for tensor in tensors_among(values):
+                if tensor.untyped_storage() in self._session.tensors.allocated:
+                    self._unreliable.add(poison.cleanse(tensor).untyped_storage())
+        self._session.save()
+
+    def _judge(self, scene: Scene, ran: Ran) -> None:
+        record, tensors = self._session.record, self._session.tensors
+        if self._unreliable and any(view.storage in self._unreliable for view, _ in ran.views):
+            reason = f"`{scene.bound.name}` gets the results of a launch that was not checked"
+            self._leave_unchecked(reason, [view.tensor for view, _ in ran.views])
+            return
+        record.launches[scene.bound.name] += 1
+        if ran.faults or ran.events:
+            for fault in self._distinct_faults(ran):
+                scene.suspect(fault).confirm()
+        uninitialised.follow(scene, ran, tensors)
+        if tensors.freed:
+            tensors.confirm_unread(living_too=False)
+
+    def _distinct_faults(self, ran: Ran) -> Iterator[Fault]:
+        """A sum that lacks its atomic races with itself in three ways, and is one finding."""
+        trace, racing = self._trace, set[str]()
+        for event in ran.events:
+            site = event.probe.site
+            if event.probe.kind == ASSUMPTION:
+                text = f"line {site.line} gives `tl.assume` a false condition"
+                yield Fault("wrong-value", text, str(site), heading="false hint")
+            elif event.is_of_poison and not event.tag:
+                yield uninitialised.fault_of(event, ran)
+            elif not event.is_of_poison:
+                record_event(trace, event)
+        hints, trace.faults = {it.site: it for it in trace.faults}, []
+        yield from hints.values()
+        for fault in ran.faults:
+            if fault.kind != "race" or racing.isdisjoint(sites := (fault.site, fault.other_site)):
+                yield fault
+            racing.update(sites if fault.kind == "race" else ())
+
+
+class _OneConfig(Tuning):
+    """As a call that finds the tuner's cache warm. It keeps nothing."""
+
+    SKIPPED = (*DOES_NOT_FIT, compat.StaticAssertionError)
+
+    def __init__(self, trace: Trace, choose: Callable[[str, Sequence[Any]], Any], gpu: str) -> None:
+        super().__init__(trace, None, gpu)
+        self._choose = choose
+
+    def _chosen(self, tuner: Any, kept: list[Any], *_: Any) -> Any:
+        return self._choose(tuner.base_fn.__name__, kept)
+
+    def _set(self, tuner: Any, name: str, value: object) -> None:
+        setattr(tuner, name, value)
+
+
+def _in_words(config: Any) -> str:
+    return ", ".join(f"{name}={it}" for name, it in config.all_kwargs().items())
+
+
+def _may_leave_view(site: Site) -> bool:
+    return bool(silencing(site, "out-of-bounds", "out-of-bounds access"))

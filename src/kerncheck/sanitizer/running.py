@@ -1,0 +1,145 @@
+"""The ways to start a sanitized run: around a block of Python, or around a program."""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from kerncheck.emulation.targets import DEFAULT_TARGET, target_named
+from kerncheck.errors import require_extra
+from kerncheck.sanitizer.record import Record
+from kerncheck.sanitizer.settings import Settings
+from kerncheck.tracing.blame import blame
+
+if TYPE_CHECKING:
+    from kerncheck.sanitizer.report import SanitizerReport
+
+BUNDLES = ".kerncheck"
+GRACE_SECONDS = 1
+"""Ctrl-C at a terminal reaches the program too. If it has not ended by then, it is sent one."""
+MOST_NAMED = 4
+
+
+@contextmanager
+def sanitize(
+    *,
+    target: str | None = None,
+    bundles: str | PathLike[str] | None = BUNDLES,
+    back_end: bool = True,
+) -> Iterator["SanitizerReport"]:
+    """Run a block that was written for CUDA on the CPU, and check each of its Triton launches.
+
+        with kc.sanitize() as report:
+            train_step()
+        report.assert_passed()
+
+    The report is filled in when the block ends. Its threads and child processes are checked too.
+
+    Args:
+        target: The GPU to stand in for, such as `"sm_80"`. By default it is an H100.
+        bundles: The folder in which each finding's launch is saved, or `None`.
+        back_end: Have Triton's compiler say whether each launch would compile and fit.
+    """
+    from kerncheck.sanitizer.report import SanitizerReport
+    from kerncheck.sanitizer.session import Session
+
+    with new_run(target, bundles, back_end) as settings:
+        report = SanitizerReport("the block", settings.target, back_end)
+        try:
+            with Session(settings):
+                yield report
+        finally:
+            report.record = Record.gathered(settings.folder)
+
+
+@contextmanager
+def new_run(
+    target: str | None, bundles: str | PathLike[str] | None, back_end: bool
+) -> Iterator[Settings]:
+    name = target_named(target or DEFAULT_TARGET).name
+    with tempfile.TemporaryDirectory(prefix="kerncheck-", ignore_cleanup_errors=True) as folder:
+        yield Settings(folder, name, bundles and str(Path(bundles).absolute()), back_end)
+
+
+def run_program(
+    name: str, arguments: Sequence[str], settings: Settings, all_configs: bool
+) -> "SanitizerReport":
+    """`arguments` are Python's. With `all_configs`, it runs until it fails or has had each."""
+    process = _start(arguments, settings)
+    from kerncheck.sanitizer.report import SanitizerReport  # While the program starts.
+
+    report = SanitizerReport(name, settings.target, settings.back_end, all_configs)
+    while True:
+        status = _wait(process, report)
+        report.record = Record.gathered(settings.folder)
+        count = max(report.record.config_counts.values(), default=1)
+        if status and not report.interrupted:
+            report.failure = _ending(status) + (_configs(report.record) if all_configs else "")
+            report.is_own_failure = not report.record.unchecked
+        if status or report.interrupted or not all_configs or settings.config + 1 >= count:
+            return report
+        settings = replace(settings, config=settings.config + 1)
+        print(f"kerncheck: again, with config {settings.config + 1} of {count}", file=sys.stderr)
+        process = _start(arguments, settings)
+
+
+def replay_launch(bundle: Path, target: str | None) -> "SanitizerReport":
+    from kerncheck.sanitizer.manifest import MANIFEST, MANIFEST_MEBIBYTES, VERSION, Manifest
+    from kerncheck.storage.documents import read_versioned
+
+    saved = read_versioned(bundle / MANIFEST, Manifest, VERSION, MANIFEST_MEBIBYTES)
+    require_extra("triton")
+    with sanitize(target=target or saved.target, bundles=None, back_end=saved.back_end) as report:
+        from kerncheck.sanitizer.replay import Replay
+
+        report.name, replay = saved.kernel.name, Replay(bundle, saved)
+        try:
+            replay.launch()
+        except Exception as error:
+            report.failure, report.is_own_failure = f"raises {blame(error)}", True
+    for it in report.findings:
+        it.launch = it.caller = it.allocation = it.use = ""  # No line of the program ran.
+    return report
+
+
+def configs_in_words(record: Record) -> str:
+    each = [f"`{kernel}` with {config}" for kernel, config in record.configs.items()]
+    return "; ".join(each[:MOST_NAMED]) + f"; and {len(each) - MOST_NAMED} more" * (
+        len(each) > MOST_NAMED
+    )
+
+
+def _configs(record: Record) -> str:
+    return f" when it runs {configs_in_words(record)}" if record.configs else ""
+
+
+def _start(arguments: Sequence[str], settings: Settings) -> subprocess.Popen[bytes]:
+    environment = os.environ | settings.environment
+    return subprocess.Popen([sys.executable, *arguments], env=environment, close_fds=False)
+
+
+def _wait(process: subprocess.Popen[bytes], report: "SanitizerReport") -> int:
+    try:
+        status = process.wait()
+    except KeyboardInterrupt:
+        report.interrupted = True
+        with suppress(KeyboardInterrupt):
+            with suppress(subprocess.TimeoutExpired):
+                return process.wait(GRACE_SECONDS)
+            process.send_signal(signal.SIGINT)
+            return process.wait()
+        process.kill()
+        return process.wait()
+    report.interrupted = status == -signal.SIGINT
+    return status
+
+
+def _ending(status: int) -> str:
+    return f"exits with {status}" if status > 0 else f"is ended by {signal.Signals(-status).name}"

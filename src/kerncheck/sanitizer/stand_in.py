@@ -1,0 +1,75 @@
+"""What a whole program needs of CUDA, beyond what one call of a kernel does."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from kerncheck.emulation.fake_cuda.activation import fake_cuda
+from kerncheck.emulation.fake_cuda.streams import Event
+from kerncheck.sanitizer.poison import PoisonedTensors
+from kerncheck.tracing.patches import Patches
+
+Note = Callable[[str], None]
+
+TIMINGS = "the program's timings are those of an emulator on the CPU, and say nothing of a GPU"
+EAGER = "`torch.compile` ran its functions as they are, so Inductor's own kernels were not checked"
+
+
+def for_torch(patches: Patches, note: Note) -> PoisonedTensors:
+    tensors, start, compile_ = PoisonedTensors(), threading.Thread.start, torch.compile
+    patches.enter_context(fake_cuda(tensors=tensors))
+
+    def start_thread(thread: threading.Thread) -> None:
+        """torch keeps its modes by thread."""
+        thread.run = tensors.resumed()(thread.run)  # type: ignore[method-assign]
+        start(thread)
+
+    def elapsed_time(event: Event, end_event: Event) -> float:
+        if event.seconds is None or end_event.seconds is None:
+            raise ValueError("Both events must be recorded before calculating elapsed time.")
+        note(TIMINGS)
+        return 1000 * (end_event.seconds - event.seconds)
+
+    def noted_compile(*args: Any, **kwargs: Any) -> Any:
+        note(EAGER)
+        return compile_(*args, **kwargs)
+
+    patches.set(threading.Thread, "start", start_thread)
+    patches.set(Event, "elapsed_time", elapsed_time)
+    patches.set_for_users(torch, {"compile": noted_compile})
+    patches.set_variable("TORCHDYNAMO_DISABLE", "1")  # It would compile for the CPU.
+    # Helion would time thousands of configs.
+    patches.set_variable("HELION_AUTOTUNE_EFFORT", os.environ.get("HELION_AUTOTUNE_EFFORT", "none"))
+    return tensors
+
+
+def for_triton(patches: Patches, note: Note) -> None:
+    import triton.testing
+
+    def do_bench(
+        fn: Callable[[], object],
+        warmup: float = 0,
+        rep: float = 0,
+        grad_to_none: Sequence[torch.Tensor] | None = None,
+        quantiles: Sequence[float] | None = None,
+        return_mode: str = "mean",
+    ) -> float | list[float]:
+        """One call is enough to check its launches."""
+        note(TIMINGS)
+        for tensor in grad_to_none or ():
+            tensor.grad = None
+        began = time.perf_counter()
+        fn()
+        elapsed = 1000 * (time.perf_counter() - began)
+        count = len(quantiles or [0])
+        return [elapsed] * count if count > 1 or return_mode == "all" else elapsed
+
+    def do_bench_cudagraph(fn: Callable[[], object], *args: Any, **kwargs: Any) -> Any:
+        return do_bench(fn, 0, *args, **kwargs)
+
+    patches.set(triton.testing, "do_bench", do_bench)
+    patches.set(triton.testing, "do_bench_cudagraph", do_bench_cudagraph)

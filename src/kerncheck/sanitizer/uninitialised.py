@@ -1,0 +1,71 @@
+"""Says where the poison that a launch leaves in its tensors has come from."""
+
+import re
+
+import numpy as np
+
+from kerncheck.emulation.machine.execution import Event
+from kerncheck.emulation.machine.memory import name_of
+from kerncheck.sanitizer.findings import Scene, with_source
+from kerncheck.sanitizer.launcher import Ran
+from kerncheck.sanitizer.poison import Origin, PoisonedTensors, cleanse, holds_poison, poisoned
+from kerncheck.sanitizer.views import View
+from kerncheck.tracing.sites import Site
+from kerncheck.tracing.statements import source_of
+from kerncheck.tracing.trace import Fault
+
+
+def follow(scene: Scene, ran: Ran, tensors: PoisonedTensors) -> None:
+    """After a launch. Poison in what it writes is only a suspect, until it reaches a result."""
+    stores = {ran.memory.regions[it.tag]: it for it in ran.events if it.is_of_poison and it.tag}
+    is_told = not ran.is_whole or any(it.is_of_poison and not it.tag for it in ran.events)
+    if tensors.origins:
+        for view, uses in ran.views:
+            if (uses.reads or uses.updates) and (origin := tensors.origins.get(view.storage)):
+                origin.is_unread = False
+    for view, uses in ran.views:
+        tensor, storage, region = view
+        event, site = stores.get(region), tensors.allocated.get(storage)
+        if not (uses.writes or uses.updates) or not (event or site or storage in tensors.origins):
+            continue
+        if is_told:  # What that fault has left undone is no second one.
+            cleanse(tensor)
+        elif event:
+            tensors.hold(storage, Origin(scene.suspect(fault_of(event, ran)).confirm, True))
+        elif (marks := poisoned(tensor)).any():
+            if site and not (storage in tensors.origins and tensors.origins[storage].is_unread):
+                store = _store_of(scene, ran, region.name)
+                suspect = scene.suspect(_unwritten(view, marks), store, region.name)
+                suspect.finding.allocation = with_source(site)
+                tensors.hold(storage, Origin(suspect.confirm, False))
+        elif tensor.nbytes >= storage.nbytes() and tensor.is_contiguous():
+            tensors.release(storage)
+
+
+def fault_of(event: Event, ran: Ran) -> Fault:
+    assert event.other
+    (verb, use, _), read = event.probe, event.other.site
+    sources = (it for it, uses in ran.views if uses.reads or uses.updates)
+    names = [name_of(it.region) for it in sources if holds_poison(it.tensor)]
+    text = f"line {read.line} reads elements{f' of {names[0]}' if len(names) == 1 else ''}"
+    line = f"line {use.line}" if use.file == read.file else str(use)
+    if event.tag:
+        effect = f"what {line} stores in {name_of(ran.memory.regions[event.tag])}"
+    else:
+        effect = f"where {line} stores" if "write" in verb or "update" in verb else f"{line}'s path"
+    text += f" that nothing has initialised, and {effect} depends on them"
+    return Fault("uninitialised", text, str(read))
+
+
+def _unwritten(view: View, marks: np.ndarray) -> Fault:
+    first = ", ".join(map(str, np.unravel_index(marks.argmax(), marks.shape)))
+    text = f"leaves {marks.sum():,} of {marks.size:,} elements of `{view.region.name}` unwritten"
+    text += f", from [{first}], and the program uses them"
+    return Fault("unwritten", text, heading="uninitialised memory")
+
+
+def _store_of(scene: Scene, ran: Ran, name: str) -> Site:
+    """The only store, or the only one that names the argument; or else the kernel's heading."""
+    stores = {it.site for it in ran.program.probes if it.kind == "writes"}
+    named = {it for it in stores if re.search(rf"\b{re.escape(name)}\b", source_of(it))}
+    return next((it.pop() for it in (stores, named) if len(it) == 1), scene.bound.site)

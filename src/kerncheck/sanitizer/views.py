@@ -1,0 +1,98 @@
+"""Holds each tensor of a launch to its own elements, and not to all of its storage."""
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from torch import Tensor, UntypedStorage
+
+from kerncheck._compat.torch import no_function_modes, unpatched_data_ptr
+from kerncheck.emulation.machine.memory import Extent, Members, Memory
+from kerncheck.emulation.machine.state import LANES
+from kerncheck.emulation.triton.arguments import Tensors
+from kerncheck.tracing.trace import Region
+
+MOST_FLAGS = 1 << 24
+"""The gaps of a view that spans more elements count as its own."""
+
+data_ptr = unpatched_data_ptr.value
+
+
+class View(NamedTuple):
+    tensor: Tensor
+    storage: UntypedStorage
+    region: Region
+
+
+class Views(Tensors):
+    """It lasts as long as the program does, and so keeps no tensor alive."""
+
+    def __init__(self) -> None:
+        super().__init__(lambda address: None)
+        self._spans: WeakKeyDictionary[UntypedStorage, Extent] = WeakKeyDictionary()
+        """Of the views whose addresses the program has taken."""
+        self.given: list[View] = []
+        """To the present launch."""
+
+    def expose(self, tensor: Tensor) -> None:
+        with no_function_modes.value():
+            if type(tensor).__torch_dispatch__ is Tensor.__torch_dispatch__ and tensor.is_cpu:
+                (start, stop), storage = span(tensor), tensor.untyped_storage()
+                low, high = self._spans.get(storage, (start, stop))
+                self._spans[storage] = min(low, start), max(high, stop)
+
+    def is_exposed(self, region: Region) -> bool:
+        return any(start < region.stop and region.start < stop for start, stop in self._exposures())
+
+    def holding(self, address: int) -> Region | None:
+        found = (Region("", *it) for it in self._exposures() if it[0] <= address < it[1])
+        return next(found, None) or super().holding(address)
+
+    def extent(self, tensor: Tensor, name: str, address: int) -> Region:
+        if not tensor.is_cpu:
+            return super().extent(tensor, name, address)
+        region = Region(name, *span(tensor))
+        self.given.append(View(tensor, tensor.untyped_storage(), region))
+        return region
+
+    def describe(self, memory: Memory) -> None:
+        """Tells the memory of a launch where its views have gaps, and which of them overlap."""
+        for tensor, _, region in self.given:
+            if not tensor.is_contiguous() and (flags := _flags(tensor.shape, tensor.stride())).size:
+                shift = tensor.itemsize.bit_length() - 1
+                memory.members[memory.regions.index(region)] = Members(flags, shift)
+        if len({id(it.storage) for it in self.given}) < len(self.given):
+            memory.join_overlaps()
+
+    def _exposures(self) -> list[Extent]:
+        """A storage that has been resized since is somewhere else."""
+        spans = self._spans.items()
+        return [
+            it for own, it in spans if 0 <= it[0] - own.data_ptr() <= own.nbytes() - it[1] + it[0]
+        ]
+
+
+def span(tensor: Tensor) -> Extent:
+    """The address of its first element, and the one just past its last."""
+    start = data_ptr(tensor)
+    if tensor.is_contiguous():
+        return start, start + tensor.nbytes
+    return start, start + _length(tensor.shape, tensor.stride()) * tensor.itemsize
+
+
+def _length(shape: tuple[int, ...], strides: tuple[int, ...]) -> int:
+    return 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+
+
+@lru_cache(maxsize=16)
+def _flags(shape: tuple[int, ...], strides: tuple[int, ...]) -> np.ndarray:
+    """Empty if it has no gaps."""
+    length = _length(shape, strides)
+    own = [size if stride else 1 for size, stride in zip(shape, strides, strict=True)]
+    if not math.prod(own) < length <= MOST_FLAGS:
+        return np.empty(0, np.uint8)
+    flags = np.zeros(length + LANES, np.uint8)
+    np.ndarray(own, np.uint8, flags, strides=strides).fill(1)
+    return flags
