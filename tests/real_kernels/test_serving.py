@@ -1,8 +1,5 @@
 """Outside serving kernels pass, or have the findings that the scripts in `confirm/` show."""
 
-import runpy
-from pathlib import Path
-
 import pytest
 from real_kernels.support import has_block_pointers
 
@@ -32,8 +29,8 @@ EXPECTED = {
 @pytest.fixture(scope="module")
 def checks():
     with kc.as_if_cuda():
-        serving = runpy.run_path(str(Path(__file__).with_name("serving.py")))
-    return {it.__name__: (it, *own) for it, own in serving["CHECKS"].items()}
+        from real_kernels import serving
+    return {it.__name__: (it, *own) for it, own in serving.CHECKS.items()}
 
 
 @pytest.mark.parametrize("name", EXPECTED)

@@ -15,7 +15,7 @@ from kerncheck.sanitizer.capture import Capture, described
 from kerncheck.sanitizer.launcher import Ran
 from kerncheck.sanitizer.record import LaunchFinding
 from kerncheck.sanitizer.session import Session
-from kerncheck.tracing.sites import Site, is_library
+from kerncheck.tracing.sites import Site, may_be_named
 from kerncheck.tracing.statements import comments_of, source_of
 from kerncheck.tracing.trace import Fault
 
@@ -122,7 +122,7 @@ def users_frames() -> Iterator[FrameType]:
     """From the innermost."""
     frame: FrameType | None = sys._getframe(1)
     while frame:
-        if not is_library(frame):
+        if may_be_named(frame):
             yield frame
         frame = frame.f_back
 

@@ -47,28 +47,28 @@ def _is_library(name: str, file: str | None) -> bool:
 
 
 def is_library(frame: FrameType) -> bool:
-    code = frame.f_code
-    if code.co_name == "run" and _wraps_a_kernel(frame.f_locals.get("self")):
-        return True
-    return _is_library(str(frame.f_globals.get("__name__")), code.co_filename)
+    return _is_library(str(frame.f_globals.get("__name__")), frame.f_code.co_filename)
 
 
-def _wraps_a_kernel(value: object) -> bool:
-    """As Triton's autotuner does. Libraries have their own, which only pass a launch on."""
-    return any(it.__name__ == "KernelInterface" for it in type(value).__mro__)
+def may_be_named(frame: FrameType) -> bool:
+    """Not if it is a library's, or in a wrapper of kernels that only passes a launch on."""
+    if is_library(frame):
+        return False
+    kinds = type(frame.f_locals.get("self")).__mro__ if frame.f_code.co_name == "run" else ()
+    return all(it.__name__ != "KernelInterface" for it in kinds)
 
 
 def current_site() -> Site:
     """The innermost line that is running, outside the libraries."""
     frame: FrameType | None = sys._getframe(1)
-    while frame and is_library(frame):
+    while frame and not may_be_named(frame):
         frame = frame.f_back
     return Site(frame.f_code.co_filename, frame.f_lineno) if frame else Site()
 
 
 def error_site(error: BaseException) -> Site:
     """The same, at the time when `error` was raised."""
-    steps = [step for step in walk_tb(error.__traceback__) if not is_library(step[0])]
+    steps = [step for step in walk_tb(error.__traceback__) if may_be_named(step[0])]
     return Site(steps[-1][0].f_code.co_filename, steps[-1][1]) if steps else Site()
 
 

@@ -6,7 +6,7 @@ from numpy.lib.stride_tricks import as_strided
 from quality.catalog import correct, faulty
 
 
-@correct("abs")
+@correct("abs", dtypes="f32,f16,bf16")
 def clear_sign_bit(x):
     bits = np.array(x, order="C").view(f"u{x.itemsize}")
     bits &= np.iinfo(bits.dtype).max >> 1

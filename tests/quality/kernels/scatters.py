@@ -119,7 +119,7 @@ def torch_index_add(x, dim, index, src):
     return x.index_add(dim, index, src)
 
 
-@correct("index_add", arrays="numpy")
+@correct("index_add", arrays="numpy", dtypes="f32,f16,bf16")
 def sorted_segments(x, dim, index, src):
     out, slices = np.moveaxis(x, dim, 0).astype(np.float32), np.moveaxis(src, dim, 0)
     order = np.argsort(index)

@@ -255,7 +255,7 @@ def sum_of_integers_in_f32(x, dim):
     return x.float().sum(dim).long()
 
 
-@faulty("sum", "wrong-formula")
+@faulty("sum", "wrong-formula", ["wrong-shape"])
 def sum_that_skips_an_empty_list(x, dim):
     """That means every axis."""
     return x.clone() if dim == () else x.sum(dim)
