@@ -42,12 +42,14 @@ class Patches(ExitStack):
         """Libraries keep the real attributes: torch relies on them, and Numba on their identity."""
         outer = _replacements.get(module, {})
         self.callback(_replacements.__setitem__, module, outer)
-        _replacements[module] = {**outer, **replacements}
+        real = vars(module)
+        _replacements[module] = outer | {n: (it, real.get(n)) for n, it in replacements.items()}
         base: Any = type(module)
         self.set_class(module, _class_for_users(base, tuple(replacements)))
 
 
-_replacements: dict[ModuleType, Mapping[str, object]] = {}
+_replacements: dict[ModuleType, dict[str, tuple[object, object]]] = {}
+"""Each with the real attribute that it stands for."""
 
 
 @cache  # Making a class takes longer than the rest of a small call.
@@ -56,11 +58,18 @@ def _class_for_users(base: type[ModuleType], names: tuple[str, ...]) -> type[Mod
 
 
 def _for_users(name: str) -> property:
+    """Code that patches the attribute itself, as a test's mock does, gets its own patch."""
+
     def get(module: ModuleType) -> object:
-        if not is_library(sys._getframe(1)):
-            return _replacements[module][name]
+        replacement, real = _replacements[module][name]
+        if vars(module).get(name) is real and not is_library(sys._getframe(1)):
+            return replacement
         if name not in vars(module):
             raise AttributeError(name)
         return vars(module)[name]
 
-    return property(get, lambda module, value: vars(module).update({name: value}))
+    def put(module: ModuleType, value: object) -> None:
+        replacement, real = _replacements[module][name]
+        vars(module)[name] = real if value is replacement else value
+
+    return property(get, put)

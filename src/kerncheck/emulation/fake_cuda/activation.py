@@ -34,6 +34,7 @@ def fake_cuda(
     tensors, target = tensors or CudaTensors(is_strict=bool(operands)), current_target()
     put(operands, "cuda")
     with Patches() as patches:
+        patches.set(torch.cuda, "manual_seed_all", generators.seed_default)
         for module, attributes in overrides(target).items():
             if is_available and "is_available" in attributes:
                 attributes = attributes | {"is_available": is_available}
@@ -43,7 +44,6 @@ def fake_cuda(
         if _VENDOR not in os.environ:
             patches.set_variable(_VENDOR, "amd" if target.backend == "hip" else "nvidia")
         patches.set(*run_backward.location, tensors.resumed()(run_backward.value))
-        patches.set(torch.cuda, "manual_seed_all", generators.DEFAULT.manual_seed)
         autocast.install(patches)
         with tensors:
             yield

@@ -18,9 +18,13 @@ WIDENED = frozenset(
 )
 
 
+def is_on() -> bool:
+    return _is_enabled("cpu")
+
+
 def widened(args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
     """The arguments of one of `WIDENED`."""
-    if not torch.is_autocast_enabled("cpu") or kwargs.get("dtype") or "out" in kwargs:
+    if not is_on() or kwargs.get("dtype") or "out" in kwargs:
         return args
     narrow = torch.float16, torch.bfloat16
     return [it.float() if isinstance(it, Tensor) and it.dtype in narrow else it for it in args]
@@ -44,8 +48,7 @@ def _init(self: Any, device_type: str, dtype: Any = None, *args: Any, **kwargs: 
 
 
 def _dtype(device_type: str = "cuda") -> torch.dtype:
-    is_on = torch.is_autocast_enabled("cpu")
-    return torch.get_autocast_dtype(_on_cpu(device_type) if is_on else device_type)
+    return _real_dtype(_on_cpu(device_type) if is_on() else device_type)
 
 
 def _for_cpu(function: Callable[..., Any], keyword: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -57,8 +60,9 @@ def _scaler(device: str = "cuda", *args: Any, **kwargs: Any) -> Any:
 
 
 _real_init = torch.autocast.__init__
+_is_enabled, _real_dtype = torch.is_autocast_enabled, torch.get_autocast_dtype
 _QUERIES = {
-    "is_autocast_enabled": lambda device_type="cuda": torch.is_autocast_enabled(
+    "is_autocast_enabled": lambda device_type="cuda": _is_enabled(
         _on_cpu(device_type)
     ),
     "get_autocast_dtype": _dtype,

@@ -61,6 +61,11 @@ class _GeneratorType(type):
         return isinstance(instance, torch.Generator)
 
 
+def seed_default(seed: int) -> None:
+    """For `torch.manual_seed`, which seeds the CPU's by itself."""
+    DEFAULT.manual_seed(seed)
+
+
 def _manual_seed(seed: int) -> None:
     torch.default_generator.manual_seed(DEFAULT.manual_seed(seed).initial_seed())
 

@@ -2,7 +2,7 @@
 
 import ast
 from contextlib import nullcontext
-from traceback import walk_tb
+from traceback import clear_frames, walk_tb
 from typing import Any
 
 from kerncheck._compat import triton as compat
@@ -67,6 +67,8 @@ def front_end(
             arguments = bound.arguments
             return compat.generic_ir(kernel, arguments, types, options, target, failed_assertions)
     except compat.CompilationError as error:
+        if isinstance(_first_error(error), MemoryError):
+            raise Unjudged(f"{bound.site}: compiling `{bound.name}` ran out of memory") from None
         if failed_assertions:  # The kernel had said that it would not work.
             reason, file, line = failed_assertions[0]
             return Declined(reason, Site(file, line))
@@ -76,7 +78,11 @@ def front_end(
         }
         if "triton.runtime.driver" in modules:
             return Unjudged(f"{bound.site}: compiling `{bound.name}` needs a GPU")
-        return CompileError.of(kernel, error)
+        rejection = CompileError.of(kernel, error)
+        # It is cached, and Triton's bindings report any of their objects that outlive Python.
+        for it in (*_chain(error), _first_error(error)):
+            clear_frames(it.__traceback__)
+        return rejection
 
 
 def executor_failure(bound: Bound, error: Exception) -> Unjudged:
