@@ -3,8 +3,6 @@
 import copy
 import ctypes
 import math
-import mmap
-import weakref
 from collections.abc import Sequence
 from functools import cache, cached_property
 from typing import Literal
@@ -12,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from kerncheck.cases.layouts import Geometry
-from kerncheck.cases.memory_cap import shift_cap
+from kerncheck.cases.memory_cap import sparse
 from kerncheck.formats import Array, Format, format_of
 from kerncheck.ops.base.form import Shape
 from kerncheck.ops.base.slabs import cut, slabs
@@ -56,19 +54,6 @@ def holds(array: Array, purpose: Poison) -> Array:
 def is_skipped(array: Array) -> Array:
     """Which elements hold the mark of a program that did not run."""
     return np.asarray(bits(array) == int.from_bytes(bytes([SKIPPED_BYTE] * array.itemsize)))
-
-
-def sparse(size: int) -> mmap.mmap:
-    """Zeros that take no memory, and count against no limit, until they are written."""
-    unreserved = getattr(mmap, "MAP_NORESERVE", 0x4000)
-    shift_cap(size)
-    try:
-        memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | unreserved)
-    except OSError as error:
-        shift_cap(-size)
-        raise MemoryError(f"cannot map {size >> 30} GiB of address space") from error
-    weakref.finalize(memory, shift_cap, -size)
-    return memory
 
 
 def _aligned(size: int) -> Array:

@@ -1,7 +1,9 @@
 """Measures and caps what this process allocates. Sparse memory does not count."""
 
 import ctypes
+import mmap
 import resource
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -49,3 +51,16 @@ def shift_cap(size: int) -> None:
     if _is_capped:
         soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
         resource.setrlimit(resource.RLIMIT_DATA, (soft + size, hard))
+
+
+def sparse(size: int) -> mmap.mmap:
+    """Zeros that take no memory, and count against no limit, until they are written."""
+    unreserved = getattr(mmap, "MAP_NORESERVE", 0x4000)
+    shift_cap(size)
+    try:
+        memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | unreserved)
+    except OSError as error:
+        shift_cap(-size)
+        raise MemoryError(f"cannot map {size >> 30} GiB of address space") from error
+    weakref.finalize(memory, shift_cap, -size)
+    return memory

@@ -5,22 +5,19 @@ import warnings
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 from kerncheck._compat.torch import no_dispatch_modes, no_function_modes
 from kerncheck.errors import UsageError
+from kerncheck.formats.catalog import ENCODINGS, dtype_named
 
 if TYPE_CHECKING:
     import torch
 
 Array: TypeAlias = NDArray[Any]
 
-_NARROWER_THAN_A_BYTE = {
-    np.dtype(scalar)
-    for scalar in (ml_dtypes.float4_e2m1fn, ml_dtypes.float6_e2m3fn, ml_dtypes.float6_e3m2fn)
-}
+_NARROWER_THAN_A_BYTE = {it.type_name for it in ENCODINGS if it.bits < 8}
 
 
 def placeholder(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
@@ -88,8 +85,8 @@ def as_numpy(data: object) -> Array:
         if data.dtype not in _carriers():
             array = data.numpy(force=True)
         else:
-            carrier, dtype = _carriers()[data.dtype]
-            array = data.resolve_neg().view(carrier).numpy(force=True).view(dtype)
+            carrier, name = _carriers()[data.dtype]
+            array = data.resolve_neg().view(carrier).numpy(force=True).view(dtype_named(name))
     except (TypeError, RuntimeError) as error:
         raise UsageError(
             f"cannot read a {data.dtype} tensor with layout {data.layout} on {data.device}; "
@@ -129,7 +126,7 @@ def as_torch(array: Array) -> "torch.Tensor":
     odd_strides = any(stride < 0 or stride % array.itemsize for stride in array.strides)
     if odd_strides or not array.dtype.isnative:
         array = array.astype(array.dtype.newbyteorder("="))
-    if array.dtype in _NARROWER_THAN_A_BYTE:
+    if array.dtype.type.__name__ in _NARROWER_THAN_A_BYTE:
         array = array.view(np.uint8)
     dtype = torch_equivalent(array.dtype)
     carried = array.view(f"i{array.itemsize}") if dtype in _carriers() else array
@@ -153,13 +150,13 @@ def torch_equivalent(dtype: np.dtype[Any]) -> "torch.dtype":
 
 
 @cache
-def _carriers() -> "dict[torch.dtype, tuple[torch.dtype, np.dtype[Any]]]":
-    """For each torch float that NumPy lacks: an integer type of its width, and its ml_dtypes."""
+def _carriers() -> "dict[torch.dtype, tuple[torch.dtype, str]]":
+    """For each torch float that NumPy lacks: an integer type of its width, and its type's name."""
     import torch
 
-    return {torch.float4_e2m1fn_x2: (torch.uint8, np.dtype(np.uint8))} | {
-        getattr(torch, name): (getattr(torch, f"int{8 * dtype.itemsize}"), dtype)
-        for name in ml_dtypes.__all__
-        if "float" in name and hasattr(torch, name)
-        for dtype in [np.dtype(getattr(ml_dtypes, name))]
+    names = (it.type_name for it in ENCODINGS if not hasattr(np, it.type_name))
+    return {torch.float4_e2m1fn_x2: (torch.uint8, "uint8")} | {
+        dtype: (getattr(torch, f"int{8 * dtype.itemsize}"), name)
+        for name in names
+        if (dtype := getattr(torch, name, None))
     }

@@ -2,9 +2,10 @@
 
 import math
 from dataclasses import dataclass
+from functools import cache, cached_property
+from importlib import import_module
 from typing import Any, Literal, TypeAlias, get_args
 
-import ml_dtypes
 import numpy as np
 
 Rounding: TypeAlias = Literal["nearest", "nearest-away", "toward-zero", "up", "down"]
@@ -20,7 +21,8 @@ class Encoding:
     """
 
     name: str
-    dtype: np.dtype[Any]
+    type_name: str
+    """That of `dtype`, in NumPy or else in ml_dtypes."""
     bits: int
     is_float: bool
     digits: int
@@ -39,23 +41,34 @@ class Encoding:
     def __repr__(self) -> str:
         return f"Format({self.name!r})"
 
+    @cached_property
+    def dtype(self) -> np.dtype[Any]:
+        return dtype_named(self.type_name)
+
     @property
     def epsilon(self) -> float:
         """The spacing of the values just above 1."""
         return math.ldexp(1, 1 - self.digits) if self.is_float else self.min_normal
 
 
-def _float(name: str, scalar: type, specials: str) -> Encoding:
-    limits = ml_dtypes.finfo(scalar)  # type: ignore[no-untyped-call]
+@cache
+def dtype_named(name: str) -> np.dtype[Any]:
+    """ml_dtypes takes most of a second to import, and so waits until one of its types is used."""
+    return np.dtype(getattr(np if hasattr(np, name) else import_module("ml_dtypes"), name))
+
+
+def _float(
+    name: str, type_name: str, bits: int, digits: int, least_power: int, most: float, specials: str
+) -> Encoding:
     return Encoding(
         name,
-        np.dtype(scalar),
-        bits=limits.bits,
+        type_name,
+        bits=bits,
         is_float=True,
-        digits=limits.nmant + 1,
-        max=float(limits.max),
-        min=float(limits.min),
-        min_normal=float(limits.smallest_normal),
+        digits=digits,
+        max=most,
+        min=2.0**least_power if "unsigned" in specials else -most,
+        min_normal=2.0**least_power,
         has_nan="nan" in specials,
         has_inf="inf" in specials,
         has_negative_zero="-0" in specials,
@@ -66,7 +79,7 @@ def _integer(name: str, code: str, step: float = 1) -> Encoding:
     limits = np.iinfo(code)
     return Encoding(
         name,
-        np.dtype(code),
+        np.dtype(code).name,
         bits=limits.bits,
         is_float=False,
         digits=limits.max.bit_length(),
@@ -77,21 +90,21 @@ def _integer(name: str, code: str, step: float = 1) -> Encoding:
 
 
 ENCODINGS = (
-    _float("f64", np.float64, "nan inf -0"),
-    _float("f32", np.float32, "nan inf -0"),
-    _float("f16", np.float16, "nan inf -0"),
-    _float("bf16", ml_dtypes.bfloat16, "nan inf -0"),
-    _float("e4m3", ml_dtypes.float8_e4m3fn, "nan -0"),
-    _float("e5m2", ml_dtypes.float8_e5m2, "nan inf -0"),
-    _float("e4m3fnuz", ml_dtypes.float8_e4m3fnuz, "nan"),
-    _float("e5m2fnuz", ml_dtypes.float8_e5m2fnuz, "nan"),
-    _float("e2m3", ml_dtypes.float6_e2m3fn, "-0"),
-    _float("e3m2", ml_dtypes.float6_e3m2fn, "-0"),
-    _float("e2m1", ml_dtypes.float4_e2m1fn, "-0"),
-    _float("e8m0", ml_dtypes.float8_e8m0fnu, "nan"),
+    _float("f64", "float64", 64, 53, -1022, (2 - 2**-52) * 2.0**1023, "nan inf -0"),
+    _float("f32", "float32", 32, 24, -126, (2 - 2**-23) * 2.0**127, "nan inf -0"),
+    _float("f16", "float16", 16, 11, -14, 65504.0, "nan inf -0"),
+    _float("bf16", "bfloat16", 16, 8, -126, (2 - 2**-7) * 2.0**127, "nan inf -0"),
+    _float("e4m3", "float8_e4m3fn", 8, 4, -6, 448.0, "nan -0"),
+    _float("e5m2", "float8_e5m2", 8, 3, -14, 57344.0, "nan inf -0"),
+    _float("e4m3fnuz", "float8_e4m3fnuz", 8, 4, -7, 240.0, "nan"),
+    _float("e5m2fnuz", "float8_e5m2fnuz", 8, 3, -15, 57344.0, "nan"),
+    _float("e2m3", "float6_e2m3fn", 6, 4, 0, 7.5, "-0"),
+    _float("e3m2", "float6_e3m2fn", 6, 3, -2, 28.0, "-0"),
+    _float("e2m1", "float4_e2m1fn", 4, 2, 0, 6.0, "-0"),
+    _float("e8m0", "float8_e8m0fnu", 8, 1, -127, 2.0**127, "nan unsigned"),
     _integer("mxint8", "i1", step=2**-6),
     *(_integer(f"{kind}{8 * size}", f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)),
-    Encoding("bool", np.dtype(bool), bits=8, is_float=False, digits=1, max=1, min=0, min_normal=1),
+    Encoding("bool", "bool", bits=8, is_float=False, digits=1, max=1, min=0, min_normal=1),
 )
 
 # Lower-case spellings from MLIR, torch, Triton, oneDNN and safetensors.

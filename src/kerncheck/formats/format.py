@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping
+from dataclasses import astuple
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
@@ -104,13 +105,13 @@ class Format(Encoding):
 
 
 FORMATS: Mapping[str, Format] = MappingProxyType(
-    {encoding.name: Format(**vars(encoding)) for encoding in ENCODINGS}
+    {encoding.name: Format(*astuple(encoding)) for encoding in ENCODINGS}
 )
 
-# i8 comes after mxint8, and so has int8.
-_BY_DTYPE = {format.dtype: format for format in FORMATS.values()}
+_BY_DTYPE: dict[np.dtype[Any], Format] = {}
+"""Those that have been seen."""
 _BY_NAME = {
-    **{dtype.name: format for dtype, format in _BY_DTYPE.items()},
+    **{format.type_name: format for format in FORMATS.values()},  # i8 comes after mxint8.
     **{alias: FORMATS[name] for name, aliases in ALIASES.items() for alias in aliases.split()},
     **FORMATS,
 }
@@ -133,6 +134,8 @@ def format_of(what: object) -> Format:
     format = _BY_NAME.get((rest if prefix in _PREFIXES else name).lower())
     if format is None:
         raise unknown("format", name, FORMATS)
+    if isinstance(dtype, np.dtype):
+        _BY_DTYPE[dtype] = format
     return format
 
 

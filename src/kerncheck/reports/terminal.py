@@ -2,16 +2,19 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
 from kerncheck.cases.wording import describe
-from kerncheck.engine.results import Result
-from kerncheck.engine.stages import Listener
-from kerncheck.ops.base.op import Op
 from kerncheck.reports.text import HEADINGS, LABEL_WIDTH, Line, plain, printable
+
+if TYPE_CHECKING:
+    from kerncheck.engine.results import Result
+    from kerncheck.engine.stages import Listener
+    from kerncheck.ops.base.op import Op
 
 STYLES = {
     "PASS": "bold green",
@@ -39,7 +42,7 @@ def aside(text: str) -> None:
 
 
 @contextmanager
-def progress(op: Op) -> Iterator[Listener]:
+def progress(op: "Op") -> Iterator["Listener"]:
     """On standard error: a bar, and the first failure of each kind as it comes."""
     console = Console(stderr=True, soft_wrap=True)
     columns = (
@@ -54,7 +57,7 @@ def progress(op: Op) -> Iterator[Listener]:
     ) as bar:
         task = bar.add_task("discovering", total=None)
 
-        def listen(result: Result, planned: int) -> None:
+        def listen(result: "Result", planned: int) -> None:
             bar.advance(task)
             if planned:
                 is_last = bar.tasks[0].completed >= planned

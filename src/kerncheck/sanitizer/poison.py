@@ -5,6 +5,7 @@ padding often does. It is one when it reaches a result: when Python gets it, or 
 in a tensor that nothing goes on to read.
 """
 
+import ctypes
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,10 +17,8 @@ import torch
 from torch import Tensor, UntypedStorage
 
 from kerncheck._compat.torch import tree_map_only
-from kerncheck.emulation.fake_cuda.tensors import CudaTensors, tensors_among
-from kerncheck.emulation.machine.memory import contents
+from kerncheck.emulation.fake_cuda.tensors import ALLOCATORS, CudaTensors, tensors_among
 from kerncheck.emulation.machine.uninitialised import POISON, is_followed
-from kerncheck.runners.devices.torch_memory import ALLOCATORS
 from kerncheck.tracing.sites import Site, current_site
 from kerncheck.tracing.trace import Region
 
@@ -34,6 +33,8 @@ _COPIES = {"clone", "contiguous", "to", "type", "float", "half", "bfloat16", "ca
 _COPIES |= {"reshape", "flatten", "__getitem__", "index_select", "gather", "pad", "type_as"}
 _WORDS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 _PATTERNS = {size: int.from_bytes(POISON.to_bytes(2) * (size // 2)) for size in _WORDS}
+_POISON = np.uint16(POISON)
+_BLOCK = POISON.to_bytes(2, "little") * (1 << 15)
 
 
 @dataclass
@@ -60,8 +61,7 @@ class PoisonedTensors(CudaTensors):
         if func in ALLOCATORS:
             if "out" not in kwargs and _can_hold(result) and 0 < result.nbytes <= MOST_POISONED:
                 storage = result.untyped_storage()
-                start = storage.data_ptr()
-                contents(Region("", start, start + storage.nbytes())).view(np.uint16).fill(POISON)
+                _fill(storage.data_ptr(), storage.nbytes())
                 self.allocated[storage] = current_site()
         elif func is Tensor.clone and _can_hold(result):  # As a transfer to the GPU is.
             site = self.allocated.get(args[0].untyped_storage())
@@ -132,6 +132,15 @@ class PoisonedTensors(CudaTensors):
                     origin.is_unread = holds_poison(result)
 
 
+def may_hold_poison(region: Region) -> bool:
+    """A quick look, which clears most small tensors."""
+    size = region.stop - region.start
+    if size > len(_BLOCK) or size % 2:
+        return True
+    words = np.frombuffer(ctypes.string_at(region.start, size), np.uint16)
+    return bool(np.count_nonzero(words == _POISON))
+
+
 def holds_poison(tensor: Tensor) -> bool:
     return bool(poisoned(tensor).any())
 
@@ -148,6 +157,11 @@ def cleanse(tensor: Tensor) -> Tensor:
     if (marks := poisoned(tensor)).any():
         _bits(tensor).numpy()[marks] = 0
     return tensor
+
+
+def _fill(start: int, size: int) -> None:
+    for at in range(0, size, len(_BLOCK)):
+        ctypes.memmove(start + at, _BLOCK, min(size - at, len(_BLOCK)))
 
 
 def _is_plain(tensor: Tensor) -> bool:

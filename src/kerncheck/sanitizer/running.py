@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from importlib import import_module
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -73,7 +74,8 @@ def run_program(
 ) -> "SanitizerReport":
     """`arguments` are Python's. With `all_configs`, it runs until it fails or has had each."""
     process = _start(arguments, settings)
-    from kerncheck.sanitizer.report import SanitizerReport  # While the program starts.
+    import_module("kerncheck.reports.terminal")  # These load while the program starts.
+    from kerncheck.sanitizer.report import SanitizerReport
 
     report = SanitizerReport(name, settings.target, settings.back_end, all_configs)
     while True:

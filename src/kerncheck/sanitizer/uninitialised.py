@@ -8,7 +8,14 @@ from kerncheck.emulation.machine.execution import Event
 from kerncheck.emulation.machine.memory import name_of
 from kerncheck.sanitizer.findings import Scene, with_source
 from kerncheck.sanitizer.launcher import Ran
-from kerncheck.sanitizer.poison import Origin, PoisonedTensors, cleanse, holds_poison, poisoned
+from kerncheck.sanitizer.poison import (
+    Origin,
+    PoisonedTensors,
+    cleanse,
+    holds_poison,
+    may_hold_poison,
+    poisoned,
+)
 from kerncheck.sanitizer.views import View
 from kerncheck.tracing.sites import Site
 from kerncheck.tracing.statements import source_of
@@ -17,22 +24,25 @@ from kerncheck.tracing.trace import Fault
 
 def follow(scene: Scene, ran: Ran, tensors: PoisonedTensors) -> None:
     """After a launch. Poison in what it writes is only a suspect, until it reaches a result."""
-    stores = {ran.memory.regions[it.tag]: it for it in ran.events if it.is_of_poison and it.tag}
-    is_told = not ran.is_whole or any(it.is_of_poison and not it.tag for it in ran.events)
+    events = [it for it in ran.events if it.is_of_poison] if ran.events else ()
+    stores = {ran.memory.regions[it.tag]: it for it in events} if events else {}
+    is_told = not ran.is_whole or ran.memory.regions[0] in stores  # That of an event with no tag.
     if tensors.origins:
         for view, uses in ran.views:
             if (uses.reads or uses.updates) and (origin := tensors.origins.get(view.storage)):
                 origin.is_unread = False
     for view, uses in ran.views:
+        if not (uses.writes or uses.updates):
+            continue
         tensor, storage, region = view
         event, site = stores.get(region), tensors.allocated.get(storage)
-        if not (uses.writes or uses.updates) or not (event or site or storage in tensors.origins):
+        if not (event or site or storage in tensors.origins):
             continue
         if is_told:  # What that fault has left undone is no second one.
             cleanse(tensor)
         elif event:
             tensors.hold(storage, Origin(scene.suspect(fault_of(event, ran)).confirm, True))
-        elif (marks := poisoned(tensor)).any():
+        elif may_hold_poison(region) and (marks := poisoned(tensor)).any():
             if site and not (storage in tensors.origins and tensors.origins[storage].is_unread):
                 store = _store_of(scene, ran, region.name)
                 suspect = scene.suspect(_unwritten(view, marks), store, region.name)

@@ -63,7 +63,8 @@ class Views(Tensors):
             if not tensor.is_contiguous() and (flags := _flags(tensor.shape, tensor.stride())).size:
                 shift = tensor.itemsize.bit_length() - 1
                 memory.members[memory.regions.index(region)] = Members(flags, shift)
-        if len({id(it.storage) for it in self.given}) < len(self.given):
+        # Arguments that are the very same elements share a shadow as it is.
+        if len({id(it.storage) for it in self.given}) < len({it.region[1:] for it in self.given}):
             memory.join_overlaps()
 
     def _exposures(self) -> list[Extent]:

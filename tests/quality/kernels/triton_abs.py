@@ -77,7 +77,7 @@ def striding_kernel(src, dst, count, TILE: tl.constexpr):
         tl.store(dst + at, libdevice.copysign(values, 1.0), at < count)
 
 
-@correct("abs")
+@correct("abs", dtypes="f32,f16,bf16")
 def grid_stride_copysign(x):
     assert x.numel() < 2**30
     src = x.contiguous()

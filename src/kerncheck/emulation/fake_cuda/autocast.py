@@ -62,9 +62,7 @@ def _scaler(device: str = "cuda", *args: Any, **kwargs: Any) -> Any:
 _real_init = torch.autocast.__init__
 _is_enabled, _real_dtype = torch.is_autocast_enabled, torch.get_autocast_dtype
 _QUERIES = {
-    "is_autocast_enabled": lambda device_type="cuda": _is_enabled(
-        _on_cpu(device_type)
-    ),
+    "is_autocast_enabled": lambda device_type="cuda": _is_enabled(_on_cpu(device_type)),
     "get_autocast_dtype": _dtype,
     "get_autocast_gpu_dtype": _dtype,
     "GradScaler": _scaler,

@@ -28,6 +28,15 @@ _SIZE_QUERIES = {
     *(Tensor.size, Tensor.stride, Tensor.dim, Tensor.numel, Tensor.is_contiguous, Tensor.__len__),
 }
 """Half of a launcher's calls, and none has to do with a device."""
+ALLOCATORS = {
+    torch.empty,
+    torch.empty_like,
+    torch.empty_permuted,
+    torch.empty_strided,
+    torch.Tensor.new_empty,
+    torch.Tensor.new_empty_strided,
+}
+"""They leave their memory as they find it."""
 _CONVERSIONS = {torch.tensor, torch.as_tensor, torch.asarray}
 _REBINDS = {Tensor.data.__set__, Tensor.set_}  # type: ignore[attr-defined]
 

@@ -26,12 +26,19 @@ lanes, and only they may be `None`, in which case the lanes repeat.
 """
 SCALAR: Layout = (None,) * LANE_BITS
 
-DTYPES: dict[str, np.dtype[Any]] = {
-    **{name: format.dtype for name, format in FORMATS.items() if format.is_float},
-    **{f"i{8 * size}": np.dtype(f"i{size}") for size in (1, 2, 4, 8)},
-    "i1": np.dtype(bool),
-    "ptr": np.dtype(np.uint64),
-}
+
+class _Types(dict[str, np.dtype[Any]]):
+    def __missing__(self, name: str) -> np.dtype[Any]:
+        return self.setdefault(name, FORMATS[name].dtype)
+
+
+DTYPES = _Types(
+    {
+        **{f"i{8 * size}": np.dtype(f"i{size}") for size in (1, 2, 4, 8)},
+        "i1": np.dtype(bool),
+        "ptr": np.dtype(np.uint64),
+    }
+)
 """As in LLVM, integers have no sign: an operation that cares says which it means."""
 
 INSTRUCTION_TICKS = 3

@@ -1,11 +1,12 @@
 """Gives each region that can race its shadow memory, and enters regions in the machine's table."""
 
+import ctypes
 import struct
 from typing import NamedTuple
 
 import numpy as np
 
-from kerncheck.cases.memory import sparse
+from kerncheck.cases.memory_cap import sparse
 from kerncheck.emulation.machine.memory import Extent, Memory
 from kerncheck.emulation.machine.program import Uses
 from kerncheck.emulation.machine.races import LOCKS, SHADOWED, Table
@@ -63,5 +64,6 @@ class Shadows:
             self.of[extent] = Shadow(np.ndarray(shape, _STAMP, stamps), narrowest.bit_length() - 1)
         tables, cell_shift = self.of[extent]
         table_bytes = tables.strides[0] if len(tables) > 1 else 0
-        first = tables.ctypes.data + (start - extent[0] >> cell_shift) * _STAMP.itemsize
+        first = ctypes.addressof(ctypes.c_char.from_buffer(tables)) if tables.size else 0
+        first += (start - extent[0] >> cell_shift) * _STAMP.itemsize
         return flag | SHADOWED, first, cell_shift, table_bytes

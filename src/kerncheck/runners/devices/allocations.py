@@ -17,7 +17,7 @@ from kerncheck.tracing.sites import current_site
 MOST_GUARDED = 64
 """A kernel that allocates in a loop gets poison every time, but guards only so often."""
 
-_FORMATS = {fmt.dtype: fmt for fmt in FORMATS.values()}
+_FORMATS = {fmt.type_name: fmt for fmt in FORMATS.values()}
 
 
 @dataclass
@@ -40,7 +40,7 @@ class Allocations:
 
     def _empty(self, allocator: Callable[..., Array], /, *args: Any, **kwargs: Any) -> Array:
         fresh = allocator(*args, **kwargs)
-        fmt = _FORMATS.get(fresh.dtype)
+        fmt = _FORMATS.get(fresh.dtype.name) if fresh.dtype.isnative else None
         if fmt is None or type(fresh) is not np.ndarray:
             return fresh
         strides = tuple(stride // fresh.itemsize for stride in fresh.strides)

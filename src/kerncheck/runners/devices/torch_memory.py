@@ -8,18 +8,10 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from kerncheck.cases.memory import Arena, poison
+from kerncheck.emulation.fake_cuda.tensors import ALLOCATORS
 from kerncheck.errors import UsageError
 from kerncheck.formats import as_torch, format_of
 from kerncheck.runners.devices.allocations import Allocations
-
-ALLOCATORS = {
-    torch.empty,
-    torch.empty_like,
-    torch.empty_permuted,
-    torch.empty_strided,
-    torch.Tensor.new_empty,
-    torch.Tensor.new_empty_strided,
-}
 
 
 def tensor_of(arena: Arena, mirror: torch.UntypedStorage | None = None) -> torch.Tensor:

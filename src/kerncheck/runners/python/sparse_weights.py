@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from kerncheck._compat.torch import EagerMode
-from kerncheck.cases.memory import sparse
+from kerncheck.cases.memory_cap import sparse
 
 LEAST_SPARSE = 1 << 27
 RUN, PERIOD = 1024, 15
