@@ -54,6 +54,7 @@ compile_source = Hook("torch._inductor.async_compile:AsyncCompile.triton")
 load_source = Hook("torch._inductor.codecache:PyCodeCache.load")
 warm_compile_pool = Hook("torch._inductor.async_compile:AsyncCompile.warm_pool")
 run_inductor_kernel = Hook("torch._inductor.runtime.triton_heuristics:CachingAutotuner.run")
+choose_gpu_driver = Hook("torch._inductor.runtime.triton_helpers:set_driver_to_gpu")
 inductor_grid = Hook(
     "torch._inductor.runtime.triton_heuristics:CachingAutotuner._interpret_args_grid"
 )

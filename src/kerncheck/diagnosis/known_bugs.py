@@ -192,7 +192,8 @@ class _Output:
         )
 
     def is_permuted(self) -> bool:
-        got, expected = (np.sort(widen(it), axis=None) for it in (self.got, self.expected))
+        exact = widen if self.fmt.is_float else np.asarray  # float64 would round large integers.
+        got, expected = (np.sort(exact(it), axis=None) for it in (self.got, self.expected))
         return np.array_equal(got, expected, equal_nan=True)
 
     def is_stale(self) -> bool:

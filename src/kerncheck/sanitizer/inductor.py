@@ -19,7 +19,9 @@ def run_saved_code(patches: Patches, choose: Callable[[str, Sequence[Any]], Any]
         args, grid = compat.inductor_grid(tuner, args, config)
         names = [it for it in tuner.fn.arg_names if it not in config.kwargs]
         given = tuner.triton_meta.get("constants", {}) | dict(zip(names, args, strict=False))
-        return tuner.fn[grid](**given | kwargs | config.all_kwargs())
+        tiles = {name: it for name, it in config.kwargs.items() if name in tuner.fn.arg_names}
+        options = {"num_warps": config.num_warps, "num_stages": config.num_stages}
+        return tuner.fn[grid](**given | kwargs | tiles | options)
 
     def load(pool: object, kernel_name: str, source_code: str, device_str: str = "cuda") -> Any:
         return getattr(compat.load_source(source_code), kernel_name)
@@ -27,6 +29,7 @@ def run_saved_code(patches: Patches, choose: Callable[[str, Sequence[Any]], Any]
     def patch() -> None:
         patches.set(*compat.compile_source.location, load)
         patches.set(*compat.warm_compile_pool.location, always(None))
+        patches.set(*compat.choose_gpu_driver.location, always(None))
         patches.set(*compat.run_inductor_kernel.location, run)
         patches.set(*compat.empty_on_cuda.location, _empty)
         patches.set(compat.bindings.value, compat.RAW_STREAM, always(0))

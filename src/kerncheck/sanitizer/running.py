@@ -92,10 +92,11 @@ def run_program(
         process = _start(arguments, settings)
 
 
-def replay_launch(bundle: Path, target: str | None) -> "SanitizerReport":
+def replay_launch(bundle: str | Path, target: str | None) -> "SanitizerReport":
     from kerncheck.sanitizer.manifest import MANIFEST, MANIFEST_MEBIBYTES, VERSION, Manifest
     from kerncheck.storage.documents import read_versioned
 
+    bundle = Path(bundle)
     saved = read_versioned(bundle / MANIFEST, Manifest, VERSION, MANIFEST_MEBIBYTES)
     require_extra("triton")
     with sanitize(target=target or saved.target, bundles=None, back_end=saved.back_end) as report:

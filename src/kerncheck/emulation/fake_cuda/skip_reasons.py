@@ -41,13 +41,13 @@ def skip_reason_for(error: BaseException, on_cuda: bool) -> str | None:
 def _needs_cuda(error: BaseException, on_cuda: bool) -> bool:
     """Decided by where the error comes from, and never by its message."""
     frames = [frame for frame, _ in walk_tb(error.__traceback__)]
+    if any(_GPU_MODULES.match(str(frame.f_globals.get("__name__"))) for frame in frames):
+        return True
     if isinstance(error, ImportError):
         # What only the path for CUDA tensors imports is taken for a CUDA extension.
         return on_cuda or bool(_GPU_MODULES.match(error.name or "")) or _is_cuda_binary(error.path)
     if isinstance(error, AttributeError):
         return is_cuda_binding(error.obj, error.name)
-    if any(_GPU_MODULES.match(str(frame.f_globals.get("__name__"))) for frame in frames):
-        return True
     return isinstance(error, RuntimeError) and any(map(_calls_cuda_binary, frames[-1:]))
 
 

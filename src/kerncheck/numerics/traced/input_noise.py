@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from kerncheck.formats import FORMATS, Array, as_numpy, format_of, widen
+from kerncheck.formats import Array, as_numpy, format_of, widen
 from kerncheck.numerics.accuracy import AccuracyResult, Arguments, if_any
 from kerncheck.numerics.sensitivity import finite, pooled, roundoff, sigmas
 from kerncheck.numerics.traced.graph import Graph, Node
@@ -38,7 +38,7 @@ def without_input_noise(
     largest = max(math.prod(it.shape) for it in inputs.values())
     differences = _scaled_differences(graph)
     terms = {f"term {at}": it for at, it in enumerate(t for d in differences for t in d.inputs)}
-    roundoffs |= dict.fromkeys(terms, share or roundoff(FORMATS["f32"]))
+    roundoffs |= dict.fromkeys(terms, share or coarsest)
     args = {name: as_numpy(graph.exact[it].double()) for name, it in (inputs | terms).items()}
 
     def evaluate(noisy: Arguments) -> list[Array]:
