@@ -54,7 +54,8 @@ class Encoding:
 @cache
 def dtype_named(name: str) -> np.dtype[Any]:
     """ml_dtypes takes most of a second to import, and so waits until one of its types is used."""
-    return np.dtype(getattr(np if hasattr(np, name) else import_module("ml_dtypes"), name))
+    scalar: type = getattr(np if hasattr(np, name) else import_module("ml_dtypes"), name)
+    return np.dtype(scalar)
 
 
 def _float(

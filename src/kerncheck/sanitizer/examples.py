@@ -15,7 +15,7 @@ import torch
 
 from kerncheck._compat.torch import tree_leaves, tree_map_only
 from kerncheck.sanitizer.findings import users_frames
-from kerncheck.sanitizer.session import Session
+from kerncheck.sanitizer.log import Log
 from kerncheck.tracing.sites import is_library
 
 _LOADER = """\
@@ -31,9 +31,9 @@ _PLAIN = torch.Tensor, torch.dtype, bool, int, float, str, type(None)
 
 
 @contextmanager
-def recording(session: Session) -> Iterator[Callable[[], None]]:
+def recording(log: Log) -> Iterator[Callable[[], None]]:
     """Gives the function to call at each launch."""
-    if not session.settings.keeps_examples:
+    if not log.settings.keeps_examples:
         yield lambda: None
         return
     calls: dict[FrameType, dict[str, Any]] = {}
@@ -47,7 +47,7 @@ def recording(session: Session) -> Iterator[Callable[[], None]]:
 
     def on_launch() -> None:
         if frame := next((it for it in users_frames() if it in calls), None):
-            _keep(session, frame, calls[frame])
+            _keep(log, frame, calls[frame])
 
     outer = sys.getprofile()
     sys.setprofile(watch)
@@ -68,7 +68,7 @@ def _name_of(frame: FrameType) -> str:
     return name if callable(found) and not method else ""
 
 
-def _keep(session: Session, frame: FrameType, given: dict[str, Any]) -> None:
+def _keep(log: Log, frame: FrameType, given: dict[str, Any]) -> None:
     name, file = _name_of(frame), Path(os.path.relpath(frame.f_code.co_filename))
     module = frame.f_globals["__name__"]
     is_imported = module != "__main__" and (
@@ -80,16 +80,16 @@ def _keep(session: Session, frame: FrameType, given: dict[str, Any]) -> None:
     example: Any = {it: given[it] for it in names}
     leaves = tree_leaves(example)
     is_plain = all(isinstance(it, _PLAIN) for it in leaves) and any(map(torch.is_tensor, leaves))
-    if kernel in session.record.entries or not is_plain or parameters.varargs:
+    if kernel in log.record.entries or not is_plain or parameters.varargs:
         return
     if not frame.f_code.co_kwonlyargcount:  # Then the reference may have names of its own.
         example = tuple(example.values())
     title = f"{file.stem}-{name.removesuffix('.apply')}"
-    path = Path(session.settings.bundles or "", "examples", f"{title.replace('-', '_')}.py")
+    path = Path(log.settings.bundles or "", "examples", f"{title.replace('-', '_')}.py")
     path.parent.mkdir(parents=True, exist_ok=True)
     torch.save(tree_map_only(torch.Tensor, torch.Tensor.detach, example), path.with_suffix(".pt"))
     path.write_text(_LOADER)
-    session.record.entries[kernel] = (
+    log.record.entries[kernel] = (
         f"[checks.{json.dumps(title)}]\n"
         f"kernel = {json.dumps(kernel)}\n"
         f"example = {json.dumps(f'{os.path.relpath(path)}:example')}\n"

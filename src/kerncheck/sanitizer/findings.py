@@ -13,8 +13,8 @@ from kerncheck.emulation.triton.bound import Bound
 from kerncheck.reports.text import HEADINGS
 from kerncheck.sanitizer.capture import Capture, described
 from kerncheck.sanitizer.launcher import Ran
+from kerncheck.sanitizer.log import Log
 from kerncheck.sanitizer.record import LaunchFinding
-from kerncheck.sanitizer.session import Session
 from kerncheck.tracing.sites import Site, may_be_named
 from kerncheck.tracing.statements import comments_of, source_of
 from kerncheck.tracing.trace import Fault
@@ -27,7 +27,7 @@ _INSTALLED = re.compile(r"/(site|dist)-packages/")
 class Suspect:
     """A finding that is not yet certain. It keeps none of the program's tensors alive."""
 
-    session: Session
+    log: Log
     key: str
     finding: LaunchFinding
     capture: Capture | None
@@ -36,28 +36,28 @@ class Suspect:
     def confirm(self, use: Site = Site()) -> None:  # noqa: B008
         if self.is_confirmed:
             return
-        self.is_confirmed, session = True, self.session
+        self.is_confirmed, log = True, self.log
         finding = replace(self.finding, use=with_source(use))
-        if known := session.record.findings.get(self.key):
+        if known := log.record.findings.get(self.key):
             known.count += 1
             finding.bundle = known.bundle
         else:
-            session.record.findings[self.key] = finding
-            if self.capture and session.settings.bundles:
+            log.record.findings[self.key] = finding
+            if self.capture and log.settings.bundles:
                 try:
-                    finding.bundle = str(self.capture.save(Path(session.settings.bundles)))
+                    finding.bundle = str(self.capture.save(Path(log.settings.bundles)))
                 except OSError as error:
-                    session.record.notes[f"cannot save a bundle: {error}"] += 1
-            session.save()
+                    log.note(f"cannot save a bundle: {error}")
+            log.save()
         self.capture = None
-        session.on_finding(self.key, finding)
+        log.on_finding(self.key, finding)
 
 
 @dataclass
 class Scene:
     """One launch, while the frames that made it are still there."""
 
-    session: Session
+    log: Log
     bound: Bound
     grid: tuple[int, ...]
     ran: Ran | None
@@ -84,22 +84,22 @@ class Scene:
             reason=reason,
         )
         key = repr((heading, sorted(places[:-1]), unwritten, reason))
-        is_wanted = self.session.settings.bundles and not reason
-        is_new = is_wanted and key not in self.session.record.findings
+        is_wanted = self.log.settings.bundles and not reason
+        is_new = is_wanted and key not in self.log.record.findings
         capture = self._capture(unwritten) if is_new else None
-        return Suspect(self.session, key, finding, capture)
+        return Suspect(self.log, key, finding, capture)
 
     def _capture(self, unwritten: str) -> Capture | None:
         try:
-            return Capture(self.bound, self.grid, self.ran, self.session.settings, unwritten)
+            return Capture(self.bound, self.grid, self.ran, self.log.settings, unwritten)
         except TypeError as error:
-            self.session.record.notes[f"`{self.bound.name}` gets no bundle: {error}"] += 1
+            self.log.note(f"`{self.bound.name}` gets no bundle: {error}")
             return None
 
     def _reason(self, site: Site, *names: str) -> str:
         reason = silencing(site, *names)
         if reason == "":
-            self.session.record.notes[f"{site}: `kerncheck: ignore` needs a reason after it"] += 1
+            self.log.note(f"{site}: `kerncheck: ignore` needs a reason after it")
         return reason or ""
 
     def _site(self, text: str) -> Site:

@@ -23,7 +23,7 @@ from kerncheck.runners.triton.tuning import Tuning
 from kerncheck.sanitizer import examples, poison, uninitialised
 from kerncheck.sanitizer.findings import Scene, Suspect, silencing
 from kerncheck.sanitizer.launcher import Ran, SanitizingLauncher
-from kerncheck.sanitizer.session import Session
+from kerncheck.sanitizer.log import Log
 from kerncheck.sanitizer.views import Views
 from kerncheck.tracing.patches import Patches
 from kerncheck.tracing.sites import Site
@@ -35,19 +35,19 @@ _without_modes = no_function_modes.value
 
 
 class Launches(Patches):
-    def __init__(self, session: Session) -> None:
+    def __init__(self, log: Log, tensors: poison.PoisonedTensors) -> None:
         super().__init__()
-        self._session, self._gpu = session, current_target()
+        self._log, self._tensors, self._gpu = log, tensors, current_target()
         self._trace, self._views, self._lock = Trace(), Views(), threading.RLock()
         self._launcher = SanitizingLauncher(self._trace, self._views, _may_leave_view)
         self._run: Callable[[Bound, Any, bool], Any] = self._launcher.run
-        if session.settings.back_end:
+        if log.settings.back_end:
             self._run = AsCompiled(self._trace, self._run, {}, only_limits=False).run
         self._misfit: Suspect | None = None
         """It is a finding unless the next launch is of the same kernel, and fits."""
         self._unreliable: WeakSet[UntypedStorage] = WeakSet()
         """What a launch would have written that could not be run."""
-        self._on_launch = self.enter_context(examples.recording(session))
+        self._on_launch = self.enter_context(examples.recording(log))
         self._routes = self.enter_context(Patches())
         stand_in(self, self._gpu, self._views)
         self.intercept()
@@ -58,16 +58,16 @@ class Launches(Patches):
         intercept(self._routes, compat.KERNEL_TYPES, self._launch, self._launch_tuned)
 
     def choose(self, kernel: str, configs: Sequence[Any]) -> Any:
-        record, config = self._session.record, configs[self._session.settings.config % len(configs)]
+        record, config = self._log.record, configs[self._log.settings.config % len(configs)]
         if len(configs) > 1:
             record.config_counts[kernel] = max(record.config_counts[kernel], len(configs))
-            self._session.most_configs = max(self._session.most_configs, len(configs))
+            self._log.most_configs = max(self._log.most_configs, len(configs))
             record.configs[kernel] = _in_words(config)
         return config
 
     def settle(self) -> None:
         with self._lock, _without_modes():
-            self._session.tensors.confirm_unread(living_too=True)
+            self._tensors.confirm_unread(living_too=True)
             self._settle_misfit()
 
     def _launch_tuned(self, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -85,7 +85,7 @@ class Launches(Patches):
                 return None
 
     def _check(self, bound: Bound, grid: Any, warmup: bool) -> Any:
-        launcher, trace, session = self._launcher, self._trace, self._session
+        launcher, trace, log = self._launcher, self._trace, self._log
         grid = grid(bound.arguments) if callable(grid) and not warmup else grid
         with self._lock, _without_modes():
             if self._misfit and self._misfit.finding.kernel != bound.name:
@@ -93,14 +93,14 @@ class Launches(Patches):
             try:
                 result = self._run(bound, grid, warmup)
             except (CompileError, StaticAssertion, BackEndError, Faulted, *DOES_NOT_FIT) as error:
-                raise self._refusal(error, Scene(session, bound, grid or (), None)) from None
+                raise self._refusal(error, Scene(log, bound, grid or (), None)) from None
             except Stop as stop:
                 launcher.ran = None
                 self._leave_unchecked(str(stop), list(bound.arguments.values()))
                 return bound
             finally:
                 if launcher.ran:
-                    self._judge(Scene(session, bound, grid, launcher.ran), launcher.ran)
+                    self._judge(Scene(log, bound, grid, launcher.ran), launcher.ran)
                 launcher.ran, self._views.given, self._views.passed = None, [], []
                 trace.launches.clear()
                 if trace.doubts or trace.notes:
@@ -108,7 +108,7 @@ class Launches(Patches):
             if not warmup:
                 self._misfit = None
                 self._on_launch()
-                session.save_if_due()
+                log.save_if_due()
             return result
 
     def _refusal(self, error: BaseException, scene: Scene) -> BaseException:
@@ -136,22 +136,22 @@ class Launches(Patches):
             suspect.confirm()
 
     def _keep_remarks(self) -> None:
-        trace, record = self._trace, self._session.record
+        trace, record = self._trace, self._log.record
         record.unchecked.update(trace.doubts)
         record.notes.update(trace.notes)
         trace.doubts, trace.notes = set(), []
 
     def _leave_unchecked(self, reason: str, values: Sequence[Any]) -> None:
         """The program goes on, with zeros for the results."""
-        self._session.record.unchecked[reason] += 1
+        self._log.record.unchecked[reason] += 1
         with _without_modes():
             for tensor in tensors_among(values):
-                if tensor.untyped_storage() in self._session.tensors.allocated:
+                if tensor.untyped_storage() in self._tensors.allocated:
                     self._unreliable.add(poison.cleanse(tensor).untyped_storage())
-        self._session.save()
+        self._log.save()
 
     def _judge(self, scene: Scene, ran: Ran) -> None:
-        record, tensors = self._session.record, self._session.tensors
+        record, tensors = self._log.record, self._tensors
         if self._unreliable and any(view.storage in self._unreliable for view, _ in ran.views):
             reason = f"`{scene.bound.name}` gets the results of a launch that was not checked"
             self._leave_unchecked(reason, [view.tensor for view, _ in ran.views])

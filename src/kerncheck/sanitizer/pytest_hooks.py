@@ -34,7 +34,8 @@ class Hooks:
             except UsageError as error:
                 raise pytest.UsageError(f"kerncheck: {error}") from None
         self._session = Session.active[-1]
-        self._session.on_finding = self._on_finding
+        self._log = self._session.log
+        self._log.on_finding = self._on_finding
         self._begin_test()
 
     def _start(self, config: pytest.Config, options: Any) -> None:
@@ -55,10 +56,10 @@ class Hooks:
         self._found: dict[str, LaunchFinding] = {}
         self._began, self._unchecked = (
             time.time() - _CLOCK_SLACK,
-            self._session.record.unchecked.copy(),
+            self._log.record.unchecked.copy(),
         )
-        self._session.most_configs = 1
-        self._session.record.configs.clear()
+        self._log.most_configs = 1
+        self._log.record.configs.clear()
 
     def _on_finding(self, key: str, finding: LaunchFinding) -> None:
         self._found.setdefault(key, replace(finding, count=0)).count += 1
@@ -77,10 +78,10 @@ class Hooks:
             self._session.use_config(config)
             reports = runtestprotocol(item, log=False, nextitem=nextitem)
             config += 1
-            if config >= self._session.most_configs or not all(it.passed for it in reports):
+            if config >= self._log.most_configs or not all(it.passed for it in reports):
                 break
         for report in reports:
-            if report.failed and (configs := configs_in_words(self._session.record)):
+            if report.failed and (configs := configs_in_words(self._log.record)):
                 report.sections.append(("kerncheck", f"It fails when it runs {configs}"))
             item.ihook.pytest_runtest_logreport(report=report)
         item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
@@ -99,7 +100,7 @@ class Hooks:
             earlier = f"\n\n{report.longreprtext}" if report.failed else ""
             report.outcome, report.longrepr = "failed", text + earlier
             vars(report).pop("wasxfail", None)
-        elif report.failed and (unchecked := self._session.record.unchecked - self._unchecked):
+        elif report.failed and (unchecked := self._log.record.unchecked - self._unchecked):
             reason = f"kerncheck cannot run it: {next(iter(unchecked))}"
             report.outcome, report.longrepr = (
                 "skipped",
@@ -110,8 +111,8 @@ class Hooks:
     def _findings_of(self, item: pytest.Item) -> str:
         """With those of the processes that it has started."""
         self._session.settle()
-        others = Record.gathered(self._session.settings.folder, self._began).findings
-        own = self._session.record.findings
+        others = Record.gathered(self._log.settings.folder, self._began).findings
+        own = self._log.record.findings
         found = {key: it for key, it in others.items() if it.test == item.nodeid and key not in own}
         findings = [it for it in (found | self._found).values() if not it.reason]
         return printable("\n\n".join("\n".join(map(plain, lines_of(it))) for it in findings))
@@ -121,7 +122,7 @@ class Hooks:
         self._session.settle()
         if not (report := self._report) or session.config.getoption("collectonly"):
             return
-        report.record = Record.gathered(self._session.settings.folder)
+        report.record = Record.gathered(self._log.settings.folder)
         report.interrupted = session.exitstatus == pytest.ExitCode.INTERRUPTED
         if session.testsfailed:
             report.failure = f"{counted(session.testsfailed, 'test')} failed"

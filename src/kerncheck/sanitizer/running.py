@@ -66,7 +66,7 @@ def new_run(
 ) -> Iterator[Settings]:
     name = target_named(target or DEFAULT_TARGET).name
     with tempfile.TemporaryDirectory(prefix="kerncheck-", ignore_cleanup_errors=True) as folder:
-        yield Settings(folder, name, bundles and str(Path(bundles).absolute()), back_end)
+        yield Settings(folder, name, str(Path(bundles).absolute()) if bundles else None, back_end)
 
 
 def run_program(

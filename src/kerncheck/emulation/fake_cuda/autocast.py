@@ -56,7 +56,7 @@ def _for_cpu(function: Callable[..., Any], keyword: str, /, *args: Any, **kwargs
 
 
 def _scaler(device: str = "cuda", *args: Any, **kwargs: Any) -> Any:
-    return torch.amp.GradScaler(_on_cpu(device), *args, **kwargs)  # type: ignore[attr-defined]
+    return torch.amp.GradScaler(_on_cpu(device), *args, **kwargs)
 
 
 _real_init = torch.autocast.__init__
@@ -71,7 +71,7 @@ _CUSTOM = {
     name: partial(_for_cpu, getattr(torch.amp, name), "device_type")
     for name in ("custom_fwd", "custom_bwd")
 }
-_DECORATORS = {
+_DECORATORS: dict[Any, dict[str, Any]] = {
     torch.amp: _CUSTOM | {"GradScaler": _scaler},
     torch.cuda.amp: _CUSTOM | {"GradScaler": partial(_scaler, "cuda")},
 }

@@ -70,7 +70,7 @@ class _Recorder(EagerMode):
         ]
         for storage in (it.untyped_storage() for it in written):
             if storage not in self._before:
-                self._before[storage] = storage.clone()  # type: ignore[no-untyped-call]
+                self._before[storage] = storage.clone()
         result = func(*args, **kwargs or {})
         if not (func.is_view or torch.Tag.inplace_view in func.tags):
             call = partial(func, *args, **kwargs or {})

@@ -64,6 +64,6 @@ class Shadows:
             self.of[extent] = Shadow(np.ndarray(shape, _STAMP, stamps), narrowest.bit_length() - 1)
         tables, cell_shift = self.of[extent]
         table_bytes = tables.strides[0] if len(tables) > 1 else 0
-        first = ctypes.addressof(ctypes.c_char.from_buffer(tables)) if tables.size else 0
+        first = ctypes.addressof(ctypes.c_char.from_buffer(tables.data)) if tables.size else 0
         first += (start - extent[0] >> cell_shift) * _STAMP.itemsize
         return flag | SHADOWED, first, cell_shift, table_bytes
