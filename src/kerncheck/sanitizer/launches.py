@@ -85,31 +85,39 @@ class Launches(Patches):
                 return None
 
     def _check(self, bound: Bound, grid: Any, warmup: bool) -> Any:
-        launcher, trace, log = self._launcher, self._trace, self._log
+        """torch's modes stay on for the grid's function and the allocator, which are the user's."""
         grid = grid(bound.arguments) if callable(grid) and not warmup else grid
-        with self._lock, _without_modes():
+        with self._lock:
             if self._misfit and self._misfit.finding.kernel != bound.name:
                 self._settle_misfit()
             try:
                 result = self._run(bound, grid, warmup)
             except (CompileError, StaticAssertion, BackEndError, Faulted, *DOES_NOT_FIT) as error:
-                raise self._refusal(error, Scene(log, bound, grid or (), None)) from None
+                sizes = () if warmup else grid
+                with _without_modes():
+                    raise self._refusal(error, Scene(self._log, bound, sizes, None)) from None
             except Stop as stop:
-                launcher.ran = None
+                self._launcher.ran = None
                 self._leave_unchecked(str(stop), list(bound.arguments.values()))
                 return bound
             finally:
-                if launcher.ran:
-                    self._judge(Scene(log, bound, grid, launcher.ran), launcher.ran)
-                launcher.ran, self._views.given, self._views.passed = None, [], []
-                trace.launches.clear()
-                if trace.doubts or trace.notes:
-                    self._keep_remarks()
-            if not warmup:
-                self._misfit = None
-                self._on_launch()
-                log.save_if_due()
+                self._finish(bound, grid)
+            self._misfit = self._misfit if warmup else None
             return result
+
+    def _finish(self, bound: Bound, grid: Any) -> None:
+        trace, ran = self._trace, self._launcher.ran
+        self._launcher.ran, self._views.given, self._views.passed = None, [], []
+        trace.launches.clear()
+        if ran:
+            with _without_modes():
+                self._judge(Scene(self._log, bound, grid, ran), ran)
+                self._on_launch()
+        if trace.doubts or trace.notes:
+            self._log.record.unchecked.update(trace.doubts)
+            self._log.record.notes.update(trace.notes)
+            trace.doubts, trace.notes = set(), []
+        self._log.save_if_due()
 
     def _refusal(self, error: BaseException, scene: Scene) -> BaseException:
         """What the launch would raise on a card, which the program may be ready for."""
@@ -134,12 +142,6 @@ class Launches(Patches):
         if suspect := self._misfit:
             self._misfit = None
             suspect.confirm()
-
-    def _keep_remarks(self) -> None:
-        trace, record = self._trace, self._log.record
-        record.unchecked.update(trace.doubts)
-        record.notes.update(trace.notes)
-        trace.doubts, trace.notes = set(), []
 
     def _leave_unchecked(self, reason: str, values: Sequence[Any]) -> None:
         """The program goes on, with zeros for the results."""

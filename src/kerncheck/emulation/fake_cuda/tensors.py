@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from kerncheck._compat.torch import default_device, function_modes, tensor_factories
-from kerncheck.emulation.fake_cuda import autocast, custom_ops, products
+from kerncheck.emulation.fake_cuda import autocast, custom_ops, widening
 from kerncheck.emulation.fake_cuda.generators import CudaGenerator
 from kerncheck.emulation.fake_cuda.places import Place, is_on_host, place_of, place_of_result, put
 from kerncheck.emulation.fake_cuda.streams import DEVICE
@@ -107,10 +107,10 @@ class CudaTensors(TorchFunctionMode):
 
     def compute(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """A call whose arguments are all for the CPU."""
-        if (name := getattr(func, "__name__", "")) in products.NAMES:
-            return products.product(func, args, kwargs)
-        if name in autocast.WIDENED:
+        if (name := getattr(func, "__name__", "")) in autocast.WIDENED:
             args = autocast.widened(args, kwargs)
+        if name in widening.NAMES:
+            return widening.in_f32(func, args, kwargs)
         if type(generator := kwargs.get("generator")) is CudaGenerator:
             generator.advance()
         return func(*args, **kwargs)
