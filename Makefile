@@ -4,6 +4,7 @@ READY := .venv/ready
 PEERS := .venv/peers
 LOWEST := .venv/lowest
 LIBRARIES := .venv/real-kernels
+LIGER := .venv/liger
 WITH_LIBRARIES := PYTHONPATH="$(CURDIR)/$(LIBRARIES)$${PYTHONPATH:+:$$PYTHONPATH}"
 # Arm's tools for TOSA, the oracles of tests/integrations/tosa, have an environment of their own.
 TOSA := .venv/tosa-tools
@@ -14,7 +15,7 @@ ON_GPU := PYTHONPATH="$(CURDIR)/src$${PYTHONPATH:+:$$PYTHONPATH}" \
 GPU_TESTS := tests/kernels/gpu tests/emulation/triton_executor tests/runners/test_gpu.py
 
 .PHONY: demo test test-install test-lowest test-gpu bench-gpu quality real-kernels mutants lint docs \
-	benchmarks score opinfo
+	benchmarks score opinfo sanitize-liger sanitize-training
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
@@ -42,6 +43,14 @@ quality: $(READY)
 
 real-kernels: $(LIBRARIES)
 	$(WITH_LIBRARIES) $(BIN)/pytest -qs --tb=short tests/real_kernels
+
+sanitize-liger: $(LIGER)
+	cd $(LIGER) && PYTHONPATH="$(CURDIR)/tests" $(CURDIR)/$(BIN)/pytest --kerncheck -q --tb=short \
+		-o log_cli=false -p real_kernels.sample_tests --timeout 60 --continue-on-collection-errors \
+		test/ops test/transformers --ignore test/transformers/test_monkey_patch.py $(ARGS)
+
+sanitize-training: $(LIGER)
+	$(WITH_LIBRARIES) $(BIN)/kerncheck sanitize tests/real_kernels/training_step.py
 
 mutants: $(LIBRARIES)
 	$(WITH_LIBRARIES) $(BIN)/python -m benchmarks.mutants $(ARGS)
@@ -72,6 +81,15 @@ $(PEERS): $(READY)
 $(LIBRARIES): tests/real_kernels/requirements.txt | $(READY)
 	rm -rf $@
 	$(BIN)/pip install --quiet --no-deps --requirement $< --target $@
+
+# Its source distribution has its tests.
+$(LIGER): $(LIBRARIES)
+	$(BIN)/pip install --quiet --constraint constraints.txt transformers==5.27.1 pytest-timeout
+	$(BIN)/pip download --quiet --no-deps --no-binary liger-kernel --dest .venv \
+		$$(grep liger-kernel tests/real_kernels/requirements.txt)
+	rm -rf $@ && mkdir $@
+	tar xmf .venv/liger_kernel-*.tar.gz --strip-components 1 --directory $@
+	rm .venv/liger_kernel-*.tar.gz
 
 # torch stays at its pin, as an older one is a download of gigabytes. It is installed apart, since
 # its CUDA build demands a Triton of its own.

@@ -18,6 +18,7 @@ NOT_RACES = {
     "launches",
     "library_jobs",
     "opinfo",
+    "sanitize",
     "score",
     "ssh",
     "suites",

@@ -55,6 +55,8 @@ load_source = Hook("torch._inductor.codecache:PyCodeCache.load")
 warm_compile_pool = Hook("torch._inductor.async_compile:AsyncCompile.warm_pool")
 run_inductor_kernel = Hook("torch._inductor.runtime.triton_heuristics:CachingAutotuner.run")
 choose_gpu_driver = Hook("torch._inductor.runtime.triton_helpers:set_driver_to_gpu")
+card_properties = Hook("torch._dynamo.device_interface:CudaInterface.get_device_properties")
+card_capability = Hook("torch._dynamo.device_interface:CudaInterface.get_compute_capability")
 inductor_grid = Hook(
     "torch._inductor.runtime.triton_heuristics:CachingAutotuner._interpret_args_grid"
 )

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 
 from kerncheck._compat import torch as compat
-from kerncheck.emulation.fake_cuda.gpu import always
+from kerncheck.emulation.fake_cuda.gpu import always, overrides
+from kerncheck.emulation.targets import current_target
 from kerncheck.tracing.imports import on_import
 from kerncheck.tracing.patches import Patches
 
@@ -34,6 +35,14 @@ def run_saved_code(patches: Patches, choose: Callable[[str, Sequence[Any]], Any]
         patches.set(*compat.empty_on_cuda.location, _empty)
         patches.set(compat.bindings.value, compat.RAW_STREAM, always(0))
 
+    def describe_card() -> None:
+        """Helion compiles with parts of Inductor, which ask."""
+        target = current_target()
+        properties = overrides(target)[torch.cuda]["get_device_properties"]
+        patches.set(*compat.card_properties.location, staticmethod(properties))
+        patches.set(*compat.card_capability.location, staticmethod(always(target.arch)))
+
+    patches.enter_context(on_import(compat.card_properties.module, describe_card))
     patches.enter_context(on_import(compat.compile_source.module, patch))
 
 
