@@ -17,8 +17,10 @@ import torch
 from torch import Tensor, UntypedStorage
 
 from kerncheck._compat.torch import tree_map_only
+from kerncheck.emulation.fake_cuda.places import Place
 from kerncheck.emulation.fake_cuda.tensors import ALLOCATORS, CudaTensors, tensors_among
 from kerncheck.emulation.machine.uninitialised import POISON, is_followed
+from kerncheck.sanitizer.overrides import Overrides
 from kerncheck.tracing.sites import Site, current_site
 from kerncheck.tracing.trace import Region
 
@@ -31,6 +33,8 @@ _EXPORTS = {
 }
 _COPIES = {"clone", "contiguous", "to", "type", "float", "half", "bfloat16", "cat", "stack"}
 _COPIES |= {"reshape", "flatten", "__getitem__", "index_select", "gather", "pad", "type_as"}
+_TRANSFERS = {torch.tensor, torch.as_tensor, Tensor.tolist, Tensor.__repr__}
+"""A card only copies for these."""
 _WORDS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 _PATTERNS = {size: int.from_bytes(POISON.to_bytes(2) * (size // 2)) for size in _WORDS}
 _POISON = np.uint16(POISON)
@@ -54,10 +58,17 @@ class PoisonedTensors(CudaTensors):
         """Those that may still have the poison that they were made with."""
         self.origins: WeakKeyDictionary[UntypedStorage, Origin] = WeakKeyDictionary()
         """Those in which a launch has left poison. Any other is no kernel's concern."""
+        self.overrides = Overrides()
         self.freed: deque[Origin] = deque()
 
-    def compute(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        result = super().compute(func, args, kwargs)
+    def compute(
+        self, func: Any, args: Sequence[Any], kwargs: dict[str, Any], place: Place | None
+    ) -> Any:
+        if Overrides.are_any:
+            with self.overrides.running(place in ("cuda", None) and func not in _TRANSFERS):
+                result = super().compute(func, args, kwargs, place)
+        else:
+            result = super().compute(func, args, kwargs, place)
         if func in ALLOCATORS:
             if "out" not in kwargs and _can_hold(result) and 0 < result.nbytes <= MOST_POISONED:
                 storage = result.untyped_storage()

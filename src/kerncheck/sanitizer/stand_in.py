@@ -22,6 +22,7 @@ EAGER = "`torch.compile` ran its functions as they are, so Inductor's own kernel
 def for_torch(patches: Patches, note: Note) -> PoisonedTensors:
     tensors, start, compile_ = PoisonedTensors(), threading.Thread.start, torch.compile
     patches.enter_context(fake_cuda(tensors=tensors))
+    tensors.overrides.install(patches, tensors)
 
     def start_thread(thread: threading.Thread) -> None:
         """torch keeps its modes by thread."""

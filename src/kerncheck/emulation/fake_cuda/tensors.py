@@ -92,7 +92,7 @@ class CudaTensors(TorchFunctionMode):
         else:
             place = place_of_result(getattr(func, "__name__", ""), inputs)
             place = place if user or place != "presumed host" else None
-        result = self.compute(on_cpu, cpu_args, cpu_kwargs)
+        result = self.compute(on_cpu, cpu_args, cpu_kwargs, place)
         if target and args and result is args[0] and is_on_host(result) != (target == "cpu"):
             # A transfer is a copy, which may be changed without changing its source.
             result = result.clone() if user or target == "cuda" else result
@@ -105,8 +105,10 @@ class CudaTensors(TorchFunctionMode):
             )
         return result
 
-    def compute(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        """A call whose arguments are all for the CPU."""
+    def compute(
+        self, func: Any, args: Sequence[Any], kwargs: dict[str, Any], place: Place | None
+    ) -> Any:
+        """A call whose arguments are all for the CPU. `place` is that of its result."""
         if (name := getattr(func, "__name__", "")) in autocast.WIDENED:
             args = autocast.widened(args, kwargs)
         if name in widening.NAMES:

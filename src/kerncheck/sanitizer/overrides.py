@@ -1,0 +1,60 @@
+"""Runs the kernels that a program registers for torch's own operators on CUDA, as FlagGems does."""
+
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from kerncheck.emulation.fake_cuda.streams import DEVICE
+from kerncheck.emulation.fake_cuda.tensors import CudaTensors
+from kerncheck.tracing.patches import Patches
+
+
+class Overrides(threading.local):
+    """Each is registered for the CPU too, where it serves the calls that a card would have run."""
+
+    are_any = False
+    _is_on_gpu = False
+
+    def install(self, patches: Patches, tensors: CudaTensors) -> None:
+        register = torch.library.Library.impl
+
+        def impl(
+            library: Any, op_name: Any, fn: Any, dispatch_key: str = "", **options: Any
+        ) -> None:
+            register(library, op_name, fn, dispatch_key, **options)
+            if library.ns == "aten" and (dispatch_key or library.dispatch_key) == "CUDA":
+                name = op_name if isinstance(op_name, str) else op_name.name()
+                body = tensors.resumed()(fn)
+                self._add(library, name.removeprefix("aten::"), body, options.get("with_keyset"))
+
+        patches.set(torch.library.Library, "impl", impl)
+
+    @contextmanager
+    def running(self, is_on_gpu: bool) -> Iterator[None]:
+        """Around a call of torch's, for the operators that it leads to."""
+        outer, self._is_on_gpu = self._is_on_gpu, is_on_gpu
+        try:
+            yield
+        finally:
+            self._is_on_gpu = outer
+
+    def _add(self, library: Any, name: str, body: Callable[..., Any], takes_keys: object) -> None:
+        try:
+            usual = torch.library.get_kernel(f"aten::{name}", "CPU")
+        except RuntimeError:  # Only CUDA has the operator, or this torch lacks it.
+            usual = None
+
+        def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
+            if usual and not self._is_on_gpu:
+                return usual.call_boxed(keys, *args, **kwargs)
+            kwargs |= {"device": DEVICE} if "device" in kwargs else {}
+            with self.running(False):
+                return body(*[keys] * bool(takes_keys), *args, **kwargs)
+
+        Overrides.are_any = True
+        with warnings.catch_warnings(action="ignore"):
+            library.m.impl(name, "CPU", kernel, True)
