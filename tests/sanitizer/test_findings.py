@@ -112,6 +112,9 @@ HARMLESS = {
     "padding that is filled later": lambda: partly_written().zero_().tolist(),
     "a buffer that no one uses": partly_written,
     "a zeroed accumulator": lambda: launch(kernels.atomic_sum, ones(200), empty(1).zero_()).item(),
+    "a stride that is zeroed by hand": lambda: launch(
+        kernels.copy, ones(9).as_strided([9], [0]), ones(9)
+    ),
     "disjoint views": lambda: launch(kernels.copy, *ones(2, 100)),
     "a transposed tensor": lambda: launch(kernels.copy, ones(8, 9).T).tolist(),
 }

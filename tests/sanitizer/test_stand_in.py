@@ -111,3 +111,22 @@ def test_code_that_inductor_has_saved():
     call = runpy.run_path(str(Path(__file__).with_name("saved_by_inductor.py")))["call"]
     x = torch.randn(300, device="cuda")
     assert torch.equal(call([x])[0], x.relu())
+
+
+def test_a_kernel_that_is_registered_for_one_of_torchs_operators():
+    library = torch.library.Library("aten", "IMPL")
+    library.impl("sign", lambda x: copied(x, 5), "CUDA")
+    assert (torch.ones(2).cuda().sign()[0], torch.ones(2).sign()[0]) == (5, 1)
+    del library
+    assert torch.ones(2).cuda().sign()[0] == 1
+
+
+def test_a_checkpoint_loads_onto_the_card():
+    torch.save(torch.ones(2), "weights.pt")
+    assert copied(torch.load("weights.pt", map_location="cuda")).is_cuda
+
+
+def test_a_default_device_for_a_block():
+    with torch.device("cuda"):
+        assert torch.ones(2).is_cuda
+    assert not torch.ones(2).is_cuda

@@ -38,7 +38,7 @@ class Launches(Patches):
     def __init__(self, log: Log, tensors: poison.PoisonedTensors) -> None:
         super().__init__()
         self._log, self._tensors, self._gpu = log, tensors, current_target()
-        self._trace, self._views, self._lock = Trace(), Views(), threading.RLock()
+        self._trace, self._views, self._lock = Trace(), Views(tensors.restrided), threading.RLock()
         self._launcher = SanitizingLauncher(self._trace, self._views, _may_leave_view)
         self._run: Callable[[Bound, Any, bool], Any] = self._launcher.run
         if log.settings.back_end:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from kerncheck.emulation.fake_cuda.streams import DEVICE
-from kerncheck.emulation.fake_cuda.tensors import CudaTensors
+from kerncheck.emulation.fake_cuda.tensors import CudaTensors, tensors_among
 from kerncheck.tracing.patches import Patches
 
 
@@ -51,7 +51,10 @@ class Overrides(threading.local):
         def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
             if usual and not self._is_on_gpu:
                 return usual.call_boxed(keys, *args, **kwargs)
-            kwargs |= {"device": DEVICE} if "device" in kwargs else {}
+            if "device" in kwargs and not tensors_among(
+                args
+            ):  # A factory has nothing else to go by.
+                kwargs["device"] = DEVICE
             with self.running(False):
                 return body(*[keys] * bool(takes_keys), *args, **kwargs)
 

@@ -15,6 +15,7 @@ from weakref import WeakKeyDictionary, finalize
 import numpy as np
 import torch
 from torch import Tensor, UntypedStorage
+from torch.utils.weak import WeakIdKeyDictionary
 
 from kerncheck._compat.torch import tree_map_only
 from kerncheck.emulation.fake_cuda.places import Place
@@ -33,6 +34,7 @@ _EXPORTS = {
 }
 _COPIES = {"clone", "contiguous", "to", "type", "float", "half", "bfloat16", "cat", "stack"}
 _COPIES |= {"reshape", "flatten", "__getitem__", "index_select", "gather", "pad", "type_as"}
+_RESTRIDES = {torch.as_strided, Tensor.as_strided}
 _TRANSFERS = {torch.tensor, torch.as_tensor, Tensor.tolist, Tensor.__repr__}
 """A card only copies for these."""
 _WORDS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -59,6 +61,8 @@ class PoisonedTensors(CudaTensors):
         self.origins: WeakKeyDictionary[UntypedStorage, Origin] = WeakKeyDictionary()
         """Those in which a launch has left poison. Any other is no kernel's concern."""
         self.overrides = Overrides()
+        self.restrided: Any = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+        """By view, its source. Launchers zero a stride by hand for an axis that the kernel indexes."""
         self.freed: deque[Origin] = deque()
 
     def compute(
@@ -77,6 +81,8 @@ class PoisonedTensors(CudaTensors):
         elif func is Tensor.clone and _can_hold(result):  # As a transfer to the GPU is.
             site = self.allocated.get(args[0].untyped_storage())
             self.allocated.update({result.untyped_storage(): site} if site else {})
+        elif func in _RESTRIDES and 0 in result.stride() and _is_plain(result):
+            self.restrided[result] = args[0]
         if self.origins:
             self._follow(func, args, kwargs, result)
         return result

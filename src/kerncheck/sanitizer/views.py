@@ -1,6 +1,7 @@
 """Holds each tensor of a launch to its own elements, and not to all of its storage."""
 
 import math
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -29,8 +30,10 @@ class View(NamedTuple):
 class Views(Tensors):
     """It lasts as long as the program does, and so keeps no tensor alive."""
 
-    def __init__(self) -> None:
+    def __init__(self, restrided: Mapping[Tensor, Tensor]) -> None:
+        """`restrided` has, for some views, the tensor whose elements they may reach."""
         super().__init__(lambda address: None)
+        self._restrided = restrided
         self._spans: WeakKeyDictionary[UntypedStorage, Extent] = WeakKeyDictionary()
         """Of the views whose addresses the program has taken."""
         self.given: list[View] = []
@@ -53,6 +56,7 @@ class Views(Tensors):
     def extent(self, tensor: Tensor, name: str, address: int) -> Region:
         if not tensor.is_cpu:
             return super().extent(tensor, name, address)
+        tensor = self._restrided.get(tensor, tensor) if self._restrided else tensor
         region = Region(name, *span(tensor))
         self.given.append(View(tensor, tensor.untyped_storage(), region))
         return region

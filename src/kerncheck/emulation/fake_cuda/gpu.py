@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from kerncheck._compat.torch import DEVICE_GUARD
+from kerncheck._compat.torch import DEVICE_GUARD, default_device
 from kerncheck.emulation.fake_cuda import generators, graphs
 from kerncheck.emulation.fake_cuda.skip_reasons import needs_gpu
 from kerncheck.emulation.fake_cuda.streams import Event, Guard, Stream
@@ -41,7 +41,12 @@ _COMMON = {
 }
 
 _ON_ANY_GPU: dict[Any, dict[str, Any]] = {
-    torch: {"Generator": generators.Generator, "Stream": Stream, "Event": Event},
+    torch: {
+        "Generator": generators.Generator,
+        "Stream": Stream,
+        "Event": Event,
+        "get_default_device": lambda: default_device.value or torch.device("cpu"),
+    },
     torch.cuda: {
         **_COMMON,
         **dict.fromkeys(["device", "device_of", DEVICE_GUARD, "stream"], Guard),

@@ -57,8 +57,11 @@ class CudaTensors(TorchFunctionMode):
         kwargs = kwargs or {}
         if torch.compiler.is_compiling():
             return func(*args, **kwargs)
+        caller: Any = sys._getframe(1)
+        while caller.f_code.co_name == "__torch_function__":  # As that of `with torch.device`.
+            caller = caller.f_back
         # torch must keep seeing CPU tensors, or it would pick its own CUDA code.
-        is_users_call = not is_library(caller := sys._getframe(1))
+        is_users_call = not is_library(caller)
         if func in _DEVICE_QUERIES:
             is_on_gpu = is_users_call and args[0].is_cpu and not is_on_host(args[0])
             return _DEVICE_QUERIES[func] if is_on_gpu else func(*args)

@@ -39,7 +39,7 @@ class _Operators(compat.EagerMode):
             if tensors[0].untyped_storage().device.type == "cuda":
                 key = compat.dispatch_key.value.CUDA
             with self:
-                return compat.op_with_dispatch_key.of(func)(key, *args, **kwargs)
+                return func.redispatch(compat.dispatch_keys(key), *args, **kwargs)
         with unwatched():
             if func is torch.ops.aten.view.dtype and args[0].is_floating_point():
                 shadows.is_complete = False
