@@ -170,7 +170,7 @@ def test_a_module_is_a_kernel():
 
 
 def test_a_numpy_kernel_beside_torch_gets_arrays():
-    check(lambda x: np.abs(x.astype(np.float64)).astype(x.dtype), "abs").assert_passed()
+    check(lambda x: np.abs(x.astype(x.dtype, order="F")), "abs").assert_passed()
 
 
 @pytest.mark.parametrize(

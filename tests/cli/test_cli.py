@@ -42,8 +42,8 @@ def test_a_finding_is_reported_saved_and_replayed():
     manifest = json.loads((bundle / "manifest.json").read_text())
     (bundle / "call0-x.bin").write_bytes(b"abc")
     assert_one_line(kerncheck("replay", bundle), "has 3 bytes", "expected 68")
-    (bundle / "manifest.json").write_text(json.dumps({**manifest, "version": 2}))
-    assert_one_line(kerncheck("replay", bundle), "version 2")
+    (bundle / "manifest.json").write_text(json.dumps({**manifest, "version": 3}))
+    assert_one_line(kerncheck("replay", bundle), "version 3")
 
 
 @pytest.mark.parametrize(

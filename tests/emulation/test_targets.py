@@ -54,7 +54,7 @@ def test_a_pass_says_what_holds_on_which_target():
     report = check(by_capability, target="sm_80, sm_90")
     assert report.passed
     assert report.domain[0] == "1-D"
-    assert report.domain[-2:] == ["on sm_80 (f32)", "on sm_90 (f32, f16, bf16)"]
+    assert report.domain[-2:] == ["on sm_80 (f32)", "on sm_90 (f32, f16, bf16, i64)"]
     assert report.counts["passed"] == sum(it.counts["passed"] for it in alone)
     assert alone[0].domain[-1] == "on sm_80"
     assert "sm_90" not in check(by_capability).headline

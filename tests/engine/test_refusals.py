@@ -134,7 +134,7 @@ def test_no_words_in_a_message_excuse_a_crash(words):
 def test_a_refusal_is_seen_through_a_wrong_guess_of_arrays():
     scope = {}
     exec("def kernel(x):\n assert x.dim() == 1\n return x.abs()", scope)
-    assert check(scope["kernel"]).domain[:2] == ["f32, f16, bf16", "1-D"]
+    assert check(scope["kernel"]).domain[:2] == ["f32, f16, bf16, i64", "1-D"]
 
 
 @triton.jit

@@ -161,10 +161,10 @@ def test_stray_stores_of_any_program_and_races_in_the_sample_are_found(bug, kind
     [{"op": "matmul"}, {"reference": lambda a, b: a @ b, "inputs": {"a": "M K", "b": "K N"}}],
 )
 def test_if_all_programs_run_every_tile_is_judged(oracle):
-    sizes = {**CUBE, "K": 2048}
+    sizes = {**CUBE, "K": 8192}
     right = run(matmul(), sizes, **oracle)
     assert right.passed
-    assert right.notes == ("sampled at [1024, 2048]: all 1,024 programs ran; judged in part: out",)
+    assert right.notes == ("sampled at [1024, 8192]: all 1,024 programs ran; judged in part: out",)
     found = re.match(r"out\[(\d+), (\d+)\]", message(run(matmul("one tile"), sizes, **oracle)))
     assert [int(it) // TILE for it in found.groups()] == [601 // 32, 601 % 32]
 

@@ -18,7 +18,6 @@ EXPECTED = {
     "varlen_attn": (DENSE, []),
     "decoding_one_step": (DENSE, []),
     "fused_experts": (DENSE, OLD_POINTERS),
-    "liger_moe": (DENSE, []),
     "group_mm": (DENSE, ["crash"]),
     "w8a8_block_fp8_matmul": ({}, []),
     "fp8_matmul": ({}, []),

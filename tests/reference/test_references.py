@@ -255,9 +255,10 @@ def test_verify():
         kc.verify(out.half(), "rms_norm", (x, w, 0.5)),
     ):
         assert result.mismatches == 1 and "[200, 5] is" in result.reason
-    assert "aten.special_airy_ai" in str(
-        kc.verify(out, reference=torch.special.airy_ai, args=[out])
-    )
+    by_noise = {"reference": torch.special.airy_ai, "args": [out]}
+    result = kc.verify(torch.special.airy_ai(out), **by_noise)
+    assert result.passed and "aten.special_airy_ai" in result.note
+    assert not kc.verify(out, **by_noise)
 
 
 @pytest.mark.parametrize("dtype", [torch.int32, torch.int64])

@@ -173,7 +173,7 @@ def test_an_index_that_does_not_fit_is_refused(fresh, change, message):
 def test_a_bundle_outlives_the_values_and_forms_that_it_was_planned_from(lab, harness, monkeypatch):
     run(lab, harness)
     before = judge(lab)
-    monkeypatch.setattr("kerncheck.cases.call.tensors", None)
+    monkeypatch.setattr("kerncheck.cases.call.drawn_arguments", None)
     monkeypatch.setitem(vars(kc.ops.index_select), "forms", kc.ops.index_select.forms[::-1])
     assert before[0] == 0
     assert judge(lab)[1]["counts"] == before[1]["counts"]

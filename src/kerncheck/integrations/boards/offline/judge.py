@@ -14,6 +14,7 @@ from kerncheck.engine.case_run import CaseRun, judge
 from kerncheck.engine.case_runner import CaseRunner, probe_of
 from kerncheck.engine.check import Evidence
 from kerncheck.engine.results import Result
+from kerncheck.engine.wide import Observe
 from kerncheck.errors import UsageError
 from kerncheck.integrations.boards.offline.index import CASES, INDEX, Entry, Index
 from kerncheck.integrations.boards.offline.lab import Lab
@@ -69,6 +70,9 @@ class _Returned(CaseRunner):
         self.op, self.precision = lab.space.op, precision
         self.budget = Budget(self.op, lab.space.effort)
         self.lab, self.folder, self.entries = lab, folder, entries
+
+    def observer(self, steps: int, fresh_process: bool = False) -> Observe:
+        return lambda calls: None
 
     def examine(self, case: Case, steps: int, fresh_process: bool = False) -> CaseRun | None:
         if (entry := self.entries.get(case)) is None:
