@@ -54,7 +54,8 @@ def may_be_named(frame: FrameType) -> bool:
     """Not if it is a library's, or in a wrapper of kernels that only passes a launch on."""
     if is_library(frame):
         return False
-    kinds = type(frame.f_locals.get("self")).__mro__ if frame.f_code.co_name == "run" else ()
+    is_method = frame.f_code.co_varnames[:1] == ("self",)
+    kinds = type(frame.f_locals.get("self")).__mro__ if is_method else ()
     return all(it.__name__ != "KernelInterface" for it in kinds)
 
 
