@@ -100,7 +100,7 @@ def refuses(x, out, n, BLOCK: tl.constexpr):
 @triton.jit
 def unsupported(x, out, n, BLOCK: tl.constexpr):
     at = tl.arange(0, BLOCK)
-    text: tl.constexpr = "mov.u32 $0, %smid; add.u32 $0, $0, $1;"
+    text: tl.constexpr = "shfl.sync.bfly.b32 $0, $1, 1, 31, -1;"
     tl.store(out + at, tl.inline_asm_elementwise(text, "=r,r", [at], tl.int32, True, 1))
 
 

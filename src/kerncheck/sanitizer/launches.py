@@ -155,7 +155,7 @@ class Launches(Patches):
     def _judge(self, scene: Scene, ran: Ran) -> None:
         record, tensors = self._log.record, self._tensors
         if self._unreliable and any(view.storage in self._unreliable for view, _ in ran.views):
-            reason = f"`{scene.bound.name}` gets the results of a launch that was not checked"
+            reason = "a launch gets the results of one that was not checked"
             self._leave_unchecked(reason, [view.tensor for view, _ in ran.views])
             return
         record.launches[scene.bound.name] += 1

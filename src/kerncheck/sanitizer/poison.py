@@ -62,7 +62,7 @@ class PoisonedTensors(CudaTensors):
         """Those in which a launch has left poison. Any other is no kernel's concern."""
         self.overrides = Overrides()
         self.restrided: Any = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
-        """By view, its source. A launcher may zero the stride of an axis that its kernel indexes."""
+        """By view, its source. A launcher may zero the stride of an axis that it indexes."""
         self.freed: deque[Origin] = deque()
 
     def compute(

@@ -34,6 +34,15 @@ def run(text, x, y, dtype):
         ("max.NaN.f32 $0, $1, 1.5;", lambda x, y: x.clamp(min=1.5)),
         ("cvt.rni.f32.f32 $0, $1;", lambda x, y: x.round()),
         ("cvt.rna.tf32.f32 $0, $1;", lambda x, y: x.half().float()),
+        (
+            "{ .reg .pred p; .reg .f32 t; setp.gt.f32 p, $1, 0.; mul.f32 t, $2, 2.0; "
+            "selp.f32 $0, $1, t, p; }",
+            lambda x, y: torch.where(x > 0, x, 2 * y),
+        ),
+        (
+            "{ .reg .pred p; setp.lt.f32 p, $1, -1.; @p mov.f32 $0, $2; @!p neg.f32 $0, $1; }",
+            lambda x, y: torch.where(x < -1, y, -x),
+        ),
         ("cvt.rmi.s32.f32 $0, $1;", lambda x, y: x.floor().int()),
     ],
 )
@@ -58,3 +67,12 @@ def test_floats(text, function):
 def test_integers(text, function):
     x, y = torch.randint(-(2**31), 2**31, (2, 8))
     assert_same(run(text, x.int(), y.int(), torch.int32), function(x, y).int())
+
+
+def test_a_quotient_that_is_rounded_toward_zero():
+    @triton.jit
+    def third(x, out):
+        tl.store(out, tl.extra.libdevice.div_rz(tl.load(x), 3.0))
+
+    third[(1,)](torch.ones(1), out := torch.zeros(1))
+    assert out == torch.nextafter(torch.tensor(1 / 3), torch.tensor(0.0))

@@ -1,4 +1,4 @@
-"""Inline assembly that is one PTX instruction on registers, or a fence."""
+"""Inline assembly that is PTX instructions on registers, with no branch, or a fence."""
 
 import re
 from textwrap import shorten
@@ -34,31 +34,66 @@ _OPERATORS = {
     "shr",
 }
 _UNSIGNED = {"div": "udiv", "rem": "urem", "min": "umin", "max": "umax", "shr": "ushr"}
+_COMPARISONS = {"eq", "ne", "lt", "le", "gt", "ge"}
 _LONGEST_QUOTE = 60
 
 
+Registers = dict[str, Tile]
+
+
 def _inline(lowering: Lowering, operation: Operation, *operands: Tile) -> list[Tile]:
-    text = " ".join(re.sub(r"//.*", "", operation.text("asm_string")).split()).strip("{}; ")
-    opcode, _, rest = text.partition(" ")
-    (name, *modifiers), (target, *words) = opcode.split("."), rest.replace(" ", "").split(",")
-    if ";" not in text and name in _FENCES:
+    text = " ".join(re.sub(r"//.*", "", operation.text("asm_string")).split())
+    statements = list(filter(None, (it.strip("{} ") for it in text.split(";"))))
+    if all(re.split(r"[. ]", it)[0] in _FENCES for it in statements):
         return [tiles.from_bits(lowering.asm, 0, it.dtype) for it in operation.types]
-    types, to = [_TYPES[it] for it in modifiers if it in _TYPES], operation.types[0].dtype
-    has_one_result = len(operation.types) == operation.number("packed_element") == 1
-    if ";" not in text and types and words and target == "$0" and has_one_result:
-        sources = [it for word in words if (it := _source(lowering, word, operands, types[-1]))]
-        result = len(sources) == len(words) and _instruction(lowering.asm, name, modifiers, sources)
-        if result and result.itemsize == DTYPES[to].itemsize:
-            return [result._replace(dtype=to)]
-    raise Unsupported(f"the inline assembly `{shorten(text, _LONGEST_QUOTE, placeholder=' …')}`")
+    registers = {f"${at}": it for at, it in enumerate(operands, len(operation.types))}
+    declared = [name for it in statements if it.startswith(".reg") for name in _names(it)]
+    # A name that is declared twice may hide the outer one.
+    if operation.number("packed_element") == 1 and len({*declared}) == len(declared):
+        instructions = (it for it in statements if not it.startswith(".reg"))
+        if all(_execute(lowering, it, registers) for it in instructions):
+            each = [
+                _source(lowering, f"${at}", registers, it.dtype)
+                for at, it in enumerate(operation.types)
+            ]
+            if len(results := list(filter(None, each))) == len(each):
+                return results
+    quote = shorten(text.strip("{}; "), _LONGEST_QUOTE, placeholder=" …")
+    raise Unsupported(f"the inline assembly `{quote}`")
 
 
-def _source(lowering: Lowering, word: str, operands: tuple[Tile, ...], dtype: str) -> Tile | None:
+def _names(declaration: str) -> list[str]:
+    return re.findall(r"(?<![.\w])%?\w+", declaration)
+
+
+def _execute(lowering: Lowering, statement: str, registers: Registers) -> bool:
+    """Whether it is an instruction that is known here."""
+    if not (found := re.fullmatch(r"(?:@(!?)(\S+) )?(\S+) (.+)", statement)):
+        return False
+    asm, (is_negated, guard, opcode, rest) = lowering.asm, found.groups()
+    (name, *modifiers), (target, *words) = opcode.split("."), rest.replace(" ", "").split(",")
+    if not (words and (types := [_TYPES[it] for it in modifiers if it in _TYPES])):
+        return False
+    each = [
+        _source(lowering, word, registers, "i1" if (name, at) == ("selp", 2) else types[-1])
+        for at, word in enumerate(words)
+    ]
+    sources = list(filter(None, each))
+    result = len(sources) == len(words) and _instruction(asm, name, modifiers, sources)
+    if result and guard:
+        old = _source(lowering, target, registers, result.dtype) or result
+        choices = (old, result) if is_negated else (result, old)
+        result = guard in registers and arithmetic.select(asm, registers[guard], *choices)
+    if result:
+        registers[target] = result
+    return bool(result)
+
+
+def _source(lowering: Lowering, word: str, registers: Registers, dtype: str) -> Tile | None:
     asm = lowering.asm
-    if match := re.fullmatch(r"\$([1-9]\d*)", word):
-        given = operands[int(match[1]) - 1 :]
-        fits = given and given[0].itemsize == DTYPES[dtype].itemsize and given[0].dtype != "ptr"
-        return given[0]._replace(dtype=dtype) if fits else None
+    if given := registers.get(word):
+        fits = given.itemsize == DTYPES[dtype].itemsize and given.dtype != "ptr"
+        return given._replace(dtype=dtype) if fits else None
     if match := re.fullmatch(r"0[fdx]([0-9a-f]+)u?", word.lower()):
         return tiles.from_bits(asm, int(match[1], 16), dtype)
     if re.fullmatch(r"-?(0|[1-9]\d*)" if dtype[0] == "i" else r"-?\d+\.\d*", word):
@@ -80,8 +115,12 @@ def _instruction(
         return arithmetic.apply(asm, "umulhi", *sources)
     if name in ("min", "max") and others == {"NaN"} and len(sources) == 2:
         return arithmetic.apply(asm, f"{name}_or_nan", *sources)
+    if name == "setp" and len(sources) == 2 and len(others) == 1 and others <= _COMPARISONS:
+        return _compare(asm, others.pop(), is_unsigned, *sources)
     if others:
         return None
+    if name == "selp" and len(sources) == 3:
+        return arithmetic.select(asm, sources[2], *sources[:2])
     if name == "mov":
         return first
     if name == "not":
@@ -95,6 +134,14 @@ def _instruction(
     if name in _OPERATORS and len(sources) <= 2:
         return arithmetic.apply(asm, _UNSIGNED.get(name, name) if is_unsigned else name, *sources)
     return None
+
+
+def _compare(asm: Assembler, name: str, is_unsigned: bool, left: Tile, right: Tile) -> Tile:
+    if name == "ne" and left.dtype[0] != "i":  # In PTX, that is false for a NaN.
+        less, more = (arithmetic.compare(asm, it, left, right) for it in ("lt", "gt"))
+        return arithmetic.apply(asm, "or", less, more)
+    is_signless = name in ("eq", "ne") or not is_unsigned
+    return arithmetic.compare(asm, name if is_signless else f"u{name}", left, right)
 
 
 def _convert(asm: Assembler, modifiers: list[str], others: set[str], source: Tile) -> Tile | None:

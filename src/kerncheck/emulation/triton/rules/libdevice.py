@@ -55,6 +55,11 @@ def _external(lowering: Lowering, operation: Operation, *operands: Tile) -> Tile
             return arithmetic.convert(
                 asm, function(asm, match[1] or match[2], first, to=first.dtype), to
             )
+        if match := re.fullmatch(r"f(mul|div)_rz", name):  # In f64 no result crosses an f32.
+            wide = arithmetic.apply(
+                asm, match[1], *(arithmetic.convert(asm, it, "f64") for it in operands)
+            )
+            return arithmetic.apply(asm, "convert_toward_zero", wide, to=to)
         if "_as_" in name:
             return first._replace(dtype=to)
         name = re.sub(r"^[fd](add|sub|mul|div|rcp|sqrt|rsqrt)_rn$|^(fma)f?_rn$", r"\1\2", name)
