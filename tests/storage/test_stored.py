@@ -37,6 +37,11 @@ def test_a_finding_with_slack():
     assert kerncheck("replay", STORED / "finding-2", "--kernel", "kernels:right")[0] == 0
 
 
+def test_a_launch_whose_file_is_gone():
+    code, said = kerncheck("replay", STORED / "launch")
+    assert code == 1 and "line 11 reads 3 elements past the end of `weight`" in said
+
+
 def test_an_offline_bundle_that_has_been_run():
     code, said = kerncheck("bundle", "judge", STORED / "lab", "--json", "out.json")
     report = json.loads(Path("out.json").read_text())

@@ -53,9 +53,10 @@ def sanitize(
 
     name = program[0]
     require_extra("triton")
-    if not (_is_a_module(name) if is_module else Path(name).exists()):
-        expected = "a module that Python can find" if is_module else "a Python script"
-        raise UsageError(f"there is no {name!r}; expected {expected}")
+    if is_module and not _is_a_module(name):
+        raise UsageError(f"there is no module {name!r}; expected one that Python can find")
+    if not is_module and not (Path(name).exists() and Path(name).suffix in ("", ".py", ".pyz")):
+        raise UsageError(f"the program is {name!r}; expected a Python script, or -m and a module")
     claim(outputs.paths, map(Path, program))
     with new_run(target, bundles, back_end) as settings:
         settings = replace(settings, keeps_examples=print_suite)

@@ -49,7 +49,7 @@ class Hooks:
             Session(replace(settings, keeps_examples=options.kerncheck_print_suite))
         )
         self._report = SanitizerReport(
-            "pytest", settings.target, settings.back_end, self._all_configs
+            "pytest", settings.target, settings.back_end, self._all_configs, "--kerncheck-configs"
         )
 
     def _begin_test(self) -> None:

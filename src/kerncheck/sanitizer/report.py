@@ -35,6 +35,7 @@ class SanitizerReport:
     target: str
     back_end: bool = True
     all_configs: bool = False
+    configs_flag: str = ""
     record: Record = field(default_factory=Record)
     failure: str = ""
     is_own_failure: bool = False
@@ -162,7 +163,8 @@ class SanitizerReport:
         )
         if (most := max(record.config_counts.values(), default=0)) and not self.all_configs:
             tuned = counted(len(record.config_counts), "autotuned kernel")
-            yield "configs", f"{tuned} with up to {most}; `--configs all` tries each"
+            advice = f"; `{self.configs_flag} all` tries each" * bool(self.configs_flag)
+            yield "configs", f"{tuned} with up to {most}{advice}"
         yield from _first("note", list(record.notes))
 
 

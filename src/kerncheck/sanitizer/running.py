@@ -77,7 +77,7 @@ def run_program(
     import_module("kerncheck.reports.terminal")  # These load while the program starts.
     from kerncheck.sanitizer.report import SanitizerReport
 
-    report = SanitizerReport(name, settings.target, settings.back_end, all_configs)
+    report = SanitizerReport(name, settings.target, settings.back_end, all_configs, "--configs")
     while True:
         status = _wait(process, report)
         report.record = Record.gathered(settings.folder)

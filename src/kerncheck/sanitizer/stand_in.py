@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from kerncheck._compat.torch import dynamo_config
 from kerncheck.emulation.fake_cuda.activation import fake_cuda
 from kerncheck.emulation.fake_cuda.streams import Event
 from kerncheck.sanitizer.poison import PoisonedTensors
@@ -48,6 +49,8 @@ def for_torch(patches: Patches, note: Note) -> PoisonedTensors:
     patches.set(Event, "elapsed_time", elapsed_time)
     patches.set_for_users(torch, {"compile": noted_compile})
     patches.set_variable("TORCHDYNAMO_DISABLE", "1")  # It would compile for the CPU.
+    if dynamo_config.is_imported:  # Some functions may have been wrapped already.
+        patches.enter_context(torch.compiler.set_stance("force_eager"))
     # Helion would time thousands of configs.
     patches.set_variable("HELION_AUTOTUNE_EFFORT", os.environ.get("HELION_AUTOTUNE_EFFORT", "none"))
     return tensors

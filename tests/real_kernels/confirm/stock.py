@@ -12,8 +12,10 @@ from types import SimpleNamespace
 import torch
 import triton.language as tl
 from triton import JITFunction
+from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia.compiler import min_dot_size
 from triton.runtime import Autotuner
-from triton.runtime.interpreter import GridExecutor, InterpretedFunction
+from triton.runtime.interpreter import GridExecutor, InterpretedFunction, interpreter_builder
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
@@ -68,6 +70,8 @@ import flag_gems  # noqa: E402, F401
 from flag_gems.utils.libentry import LibEntry, LibTuner  # noqa: E402
 
 if DEVICE == "cpu":
+    # The interpreter would take products of any size, and the compiler does not.
+    interpreter_builder.codegen_fns["min_dot_size"] = min_dot_size(GPUTarget("cuda", 90, 32))
     JITFunction.run = _interpret
     JITFunction.__call__ = _call
     # The tensors are on the host already, and FlagGems' wrappers of them cannot be copied.
