@@ -17,7 +17,8 @@ EXPECTED = {
     "flash_attn_varlen": (DENSE, ["crash", *OLD_POINTERS]),
     "varlen_attn": (DENSE, []),
     "decoding_one_step": (DENSE, []),
-    "fused_experts": (DENSE, OLD_POINTERS),
+    # Its whole check takes more than 10 GB.
+    "fused_experts": (DENSE | {"fail_fast": True}, OLD_POINTERS),
     "group_mm": (DENSE, ["crash"]),
     "w8a8_block_fp8_matmul": ({}, []),
     "fp8_matmul": ({}, []),

@@ -34,7 +34,27 @@ def partly_written(dtype=torch.float32):
     return launch(kernels.copy, ones(64, dtype=dtype), n=40)
 
 
+class WithAHoleInItsGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.clone()
+
+    @staticmethod
+    def backward(ctx, grad):
+        return partly_written()
+
+
 FAULTS = {
+    "sent to the host": (
+        lambda: launch(kernels.copy, ones(64), torch.empty(64).cuda(), 40).cpu().numpy(),
+        "uninitialised memory",
+        "tl.store",
+    ),
+    "gradient": (
+        lambda: WithAHoleInItsGradient.apply(ones(64).requires_grad_() * 2).sum().backward(),
+        "uninitialised memory",
+        "tl.store",
+    ),
     "race": (lambda: launch(kernels.racing_sum, ones(200), ones(1)), "race", "tl.load(out)"),
     "overlapping views": (
         lambda: launch(kernels.copy, (x := ones(200).cumsum(0))[:-1], x[1:]),

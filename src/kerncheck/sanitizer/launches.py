@@ -24,6 +24,7 @@ from kerncheck.sanitizer import examples, poison, uninitialised
 from kerncheck.sanitizer.findings import Scene, Suspect, silencing
 from kerncheck.sanitizer.launcher import Ran, SanitizingLauncher
 from kerncheck.sanitizer.log import Log
+from kerncheck.sanitizer.tensors import ProgramTensors
 from kerncheck.sanitizer.views import Views
 from kerncheck.tracing.patches import Patches
 from kerncheck.tracing.sites import Site
@@ -35,7 +36,7 @@ _without_modes = no_function_modes.value
 
 
 class Launches(Patches):
-    def __init__(self, log: Log, tensors: poison.PoisonedTensors) -> None:
+    def __init__(self, log: Log, tensors: ProgramTensors) -> None:
         super().__init__()
         self._log, self._tensors, self._gpu = log, tensors, current_target()
         self._trace, self._views, self._lock = Trace(), Views(tensors.restrided), threading.RLock()

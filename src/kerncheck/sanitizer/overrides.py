@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from kerncheck._compat.torch import op_overload
 from kerncheck.emulation.fake_cuda.streams import DEVICE
 from kerncheck.emulation.fake_cuda.tensors import CudaTensors, tensors_among
 from kerncheck.tracing.patches import Patches
@@ -20,7 +21,7 @@ class Overrides(threading.local):
     _is_on_gpu = False
 
     def install(self, patches: Patches, tensors: CudaTensors) -> None:
-        register = torch.library.Library.impl
+        register, fall_back = torch.library.Library.impl, op_overload.value.redispatch
 
         def impl(
             library: Any, op_name: Any, fn: Any, dispatch_key: str = "", **options: Any
@@ -31,7 +32,13 @@ class Overrides(threading.local):
                 body = tensors.resumed()(fn)
                 self._add(library, name.removeprefix("aten::"), body, options.get("with_keyset"))
 
+        def redispatch(op: Any, /, *args: Any, **kwargs: Any) -> Any:
+            """With this, such a kernel falls back on torch's own. No mode sees the call."""
+            on_cpu = {"device": torch.device("cpu")} if kwargs.get("device") == DEVICE else {}
+            return fall_back(op, *args, **kwargs | on_cpu)
+
         patches.set(torch.library.Library, "impl", impl)
+        patches.set(op_overload.value, "redispatch", redispatch)
 
     @contextmanager
     def running(self, is_on_gpu: bool) -> Iterator[None]:

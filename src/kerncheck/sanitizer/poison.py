@@ -15,13 +15,11 @@ from weakref import WeakKeyDictionary, finalize
 import numpy as np
 import torch
 from torch import Tensor, UntypedStorage
-from torch.utils.weak import WeakIdKeyDictionary
 
 from kerncheck._compat.torch import tree_map_only
 from kerncheck.emulation.fake_cuda.places import Place
 from kerncheck.emulation.fake_cuda.tensors import ALLOCATORS, CudaTensors, tensors_among
 from kerncheck.emulation.machine.uninitialised import POISON, is_followed
-from kerncheck.sanitizer.overrides import Overrides
 from kerncheck.tracing.sites import Site, current_site
 from kerncheck.tracing.trace import Region
 
@@ -34,9 +32,7 @@ _EXPORTS = {
 }
 _COPIES = {"clone", "contiguous", "to", "type", "float", "half", "bfloat16", "cat", "stack"}
 _COPIES |= {"reshape", "flatten", "__getitem__", "index_select", "gather", "pad", "type_as"}
-_RESTRIDES = {torch.as_strided, Tensor.as_strided}
-_TRANSFERS = {torch.tensor, torch.as_tensor, Tensor.tolist, Tensor.__repr__}
-"""A card only copies for these."""
+_BACKWARDS = {Tensor.backward, torch.autograd.backward, torch.autograd.grad}
 _WORDS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 _PATTERNS = {size: int.from_bytes(POISON.to_bytes(2) * (size // 2)) for size in _WORDS}
 _POISON = np.uint16(POISON)
@@ -60,19 +56,15 @@ class PoisonedTensors(CudaTensors):
         """Those that may still have the poison that they were made with."""
         self.origins: WeakKeyDictionary[UntypedStorage, Origin] = WeakKeyDictionary()
         """Those in which a launch has left poison. Any other is no kernel's concern."""
-        self.overrides = Overrides()
-        self.restrided: Any = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
-        """By view, its source. A launcher may zero the stride of an axis that it indexes."""
         self.freed: deque[Origin] = deque()
+        self._latest: Origin | None = None
 
     def compute(
         self, func: Any, args: Sequence[Any], kwargs: dict[str, Any], place: Place | None
     ) -> Any:
-        if Overrides.are_any:
-            with self.overrides.running(place in ("cuda", None) and func not in _TRANSFERS):
-                result = super().compute(func, args, kwargs, place)
-        else:
-            result = super().compute(func, args, kwargs, place)
+        if func in _BACKWARDS:
+            self._latest = None
+        result = super().compute(func, args, kwargs, place)
         if func in ALLOCATORS:
             if "out" not in kwargs and _can_hold(result) and 0 < result.nbytes <= MOST_POISONED:
                 storage = result.untyped_storage()
@@ -81,13 +73,20 @@ class PoisonedTensors(CudaTensors):
         elif func is Tensor.clone and _can_hold(result):  # As a transfer to the GPU is.
             site = self.allocated.get(args[0].untyped_storage())
             self.allocated.update({result.untyped_storage(): site} if site else {})
-        elif func in _RESTRIDES and 0 in result.stride() and _is_plain(result):
-            self.restrided[result] = args[0]
-        if self.origins:
+        elif func in _BACKWARDS and self._latest:
+            self._look_at_gradients(self._latest, args[0], result)
+        if self.origins and func not in _BACKWARDS:
             self._follow(func, args, kwargs, result)
         return result
 
+    def _look_at_gradients(self, origin: Origin, outputs: Any, result: Any) -> None:
+        """Autograd's own operators show to no mode, but most keep the bits of a NaN."""
+        grads = tensors_among([result]) or [it.grad for it in _leaves(tensors_among([outputs]))]
+        if any(holds_poison(it) for it in grads if it is not None):
+            origin.confirm(current_site())
+
     def hold(self, storage: UntypedStorage, origin: Origin) -> None:
+        self._latest = origin
         if old := self.origins.get(storage):
             old.confirm, old.is_unread = origin.confirm, origin.is_unread
         else:
@@ -174,6 +173,15 @@ def cleanse(tensor: Tensor) -> Tensor:
     if (marks := poisoned(tensor)).any():
         _bits(tensor).numpy()[marks] = 0
     return tensor
+
+
+def _leaves(outputs: Sequence[Tensor]) -> list[Tensor]:
+    nodes: list[Any] = [it.grad_fn for it in outputs if it.grad_fn]
+    seen = set(nodes)
+    for node in nodes:
+        nodes += (new := {it for it, _ in node.next_functions if it} - seen)
+        seen |= new
+    return [it.variable for it in nodes if hasattr(it, "variable")]
 
 
 def _fill(start: int, size: int) -> None:

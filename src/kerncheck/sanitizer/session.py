@@ -15,7 +15,7 @@ from kerncheck.tracing.patches import Patches
 
 if TYPE_CHECKING:
     from kerncheck.sanitizer.launches import Launches
-    from kerncheck.sanitizer.poison import PoisonedTensors
+    from kerncheck.sanitizer.tensors import ProgramTensors
 
 
 class Session(Patches):
@@ -24,7 +24,7 @@ class Session(Patches):
     def __init__(self, settings: Settings) -> None:
         super().__init__()
         self.log = Log(settings)
-        self._tensors: PoisonedTensors
+        self._tensors: ProgramTensors
         self._launches: Launches | None = None
 
     def __enter__(self) -> Self:

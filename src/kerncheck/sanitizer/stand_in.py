@@ -11,7 +11,7 @@ import torch
 from kerncheck._compat.torch import dynamo_config
 from kerncheck.emulation.fake_cuda.activation import fake_cuda
 from kerncheck.emulation.fake_cuda.streams import Event
-from kerncheck.sanitizer.poison import PoisonedTensors
+from kerncheck.sanitizer.tensors import ProgramTensors
 from kerncheck.tracing.patches import Patches
 
 Note = Callable[[str], None]
@@ -20,8 +20,8 @@ TIMINGS = "the program's timings are those of an emulator on the CPU, and say no
 EAGER = "`torch.compile` ran its functions as they are, so Inductor's own kernels were not checked"
 
 
-def for_torch(patches: Patches, note: Note) -> PoisonedTensors:
-    tensors, start, compile_ = PoisonedTensors(), threading.Thread.start, torch.compile
+def for_torch(patches: Patches, note: Note) -> ProgramTensors:
+    tensors, start, compile_ = ProgramTensors(), threading.Thread.start, torch.compile
     patches.enter_context(fake_cuda(tensors=tensors))
     tensors.overrides.install(patches, tensors)
 
