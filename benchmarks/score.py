@@ -65,7 +65,7 @@ class Trials:
         calling = CallOptions.of(signature, check.options.arrays, "cpu")
         self.runner = PythonRunner(specimen.kernel, calling)
         self.binding = binding = self.runner.binding
-        self.space = space.for_kernel(binding.names, binding.demanded, self.runner.arrays)
+        self.space = space.for_kernel(binding.names, binding.without_default, self.runner.arrays)
 
     def rejections(self, call):
         """The tolerances under which the call fails, or nothing if the kernel refuses it."""

@@ -121,6 +121,16 @@ def test_a_kernel_that_is_registered_for_one_of_torchs_operators():
     assert torch.ones(2).cuda().sign()[0] == 1
 
 
+@pytest.mark.parametrize("dtype", [torch.int32, torch.bfloat16, torch.float64])
+@pytest.mark.parametrize("shape", [(), (3,)])
+def test_torchs_own_kernel_still_serves_the_host_and_its_numbers(dtype, shape):
+    x = torch.full(shape, 7, dtype=dtype)
+    wanted = [x * 0.1, x * 3]
+    library = torch.library.Library("aten", "IMPL")
+    library.impl("mul.Tensor", lambda x, y: x, "CUDA")
+    torch.testing.assert_close([x * 0.1, x * 3], wanted, rtol=0, atol=0)
+
+
 def test_a_checkpoint_loads_onto_the_card():
     torch.save(torch.ones(2), "weights.pt")
     assert copied(torch.load("weights.pt", map_location="cuda")).is_cuda

@@ -2,13 +2,14 @@
 
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import torch
 
-from kerncheck._compat.torch import op_overload
+from kerncheck._compat.torch import op_overload, op_schema
 from kerncheck.emulation.fake_cuda.streams import DEVICE
 from kerncheck.emulation.fake_cuda.tensors import CudaTensors, tensors_among
 from kerncheck.tracing.patches import Patches
@@ -57,10 +58,9 @@ class Overrides(threading.local):
 
         def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
             if usual and not self._is_on_gpu:
-                return usual.call_boxed(keys, *args, **kwargs)
-            if "device" in kwargs and not tensors_among(
-                args
-            ):  # A factory has nothing else to go by.
+                return usual.call_boxed(keys, *_with_tensors(name, args), **kwargs)
+            # A factory has nothing else to go by.
+            if "device" in kwargs and not tensors_among(args):
                 kwargs["device"] = DEVICE
             with self.running(False):
                 return body(*[keys] * bool(takes_keys), *args, **kwargs)
@@ -68,3 +68,19 @@ class Overrides(threading.local):
         Overrides.are_any = True
         with warnings.catch_warnings(action="ignore"):
             library.m.impl(name, "CPU", kernel, True)
+
+
+def _with_tensors(name: str, args: Sequence[Any]) -> list[Any]:
+    """In `x / 2`, a Python kernel gets the 2 as a number, and torch's own needs a tensor."""
+    operator, _, overload = name.partition(".")
+    schema = op_schema.of(getattr(getattr(torch.ops.aten, operator), overload or "default"))
+    other = next(iter(tensors_among(args)), 0)
+
+    def as_tensor(number: complex) -> torch.Tensor:
+        exact, result = torch.from_numpy(np.array(number)), torch.result_type(other, number)
+        return exact if torch.result_type(other, exact) == result else exact.to(result)
+
+    return [
+        as_tensor(it) if isinstance(it, int | float | complex) and str(to.type) == "Tensor" else it
+        for it, to in zip(args, schema.arguments, strict=False)
+    ]

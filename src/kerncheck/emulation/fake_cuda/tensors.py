@@ -96,10 +96,10 @@ class CudaTensors(TorchFunctionMode):
             place = place_of_result(getattr(func, "__name__", ""), inputs)
             place = place if user or place != "presumed host" else None
         result = self.compute(on_cpu, cpu_args, cpu_kwargs, place)
-        if target and args and result is args[0] and is_on_host(result) != (target == "cpu"):
+        moves = (user and target) or target == "cuda"
+        if moves and args and result is args[0] and is_on_host(result) != (target == "cpu"):
             # A transfer is a copy, which may be changed without changing its source.
-            if user or target == "cuda":
-                result = self.compute(Tensor.clone, [result], {}, "host")
+            result = self.compute(Tensor.clone, [result], {}, "host")
         if func in _REBINDS or (target and not user and place_of(result) == "host"):
             put(inputs[:1], place_of(inputs[-1]) if func in _REBINDS else None)
         elif place:
