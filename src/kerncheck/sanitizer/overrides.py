@@ -22,7 +22,8 @@ class Overrides(threading.local):
     _is_on_gpu = False
 
     def install(self, patches: Patches, tensors: CudaTensors) -> None:
-        register, fall_back = torch.library.Library.impl, op_overload.value.redispatch
+        register: Callable[..., None] = torch.library.Library.impl
+        fall_back = op_overload.value.redispatch
 
         def impl(
             library: Any, op_name: Any, fn: Any, dispatch_key: str = "", **options: Any

@@ -81,8 +81,10 @@ class PoisonedTensors(CudaTensors):
 
     def _look_at_gradients(self, origin: Origin, outputs: Any, result: Any) -> None:
         """Autograd's own operators show to no mode, but most keep the bits of a NaN."""
-        grads = tensors_among([result]) or [it.grad for it in _leaves(tensors_among([outputs]))]
-        if any(holds_poison(it) for it in grads if it is not None):
+        grads = tensors_among([result]) or tensors_among(
+            [it.grad for it in _leaves(tensors_among([outputs]))]
+        )
+        if any(map(holds_poison, grads)):
             origin.confirm(current_site())
 
     def hold(self, storage: UntypedStorage, origin: Origin) -> None:

@@ -43,7 +43,7 @@ def for_torch(patches: Patches, note: Note) -> ProgramTensors:
     def restore(storage: Any, location: str) -> Any:
         return real_restore(storage, "cpu" if location.startswith("cuda") else location)
 
-    real_restore = torch.serialization.default_restore_location
+    real_restore: Callable[..., Any] = torch.serialization.default_restore_location
     patches.set(torch.serialization, "default_restore_location", restore)
     patches.set(threading.Thread, "start", start_thread)
     patches.set(Event, "elapsed_time", elapsed_time)

@@ -21,7 +21,7 @@ class ProgramTensors(PoisonedTensors):
     def __init__(self) -> None:
         super().__init__()
         self.overrides = Overrides()
-        self.restrided: Any = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+        self.restrided: Any = WeakIdKeyDictionary()
         """By view, its source. A launcher may zero the stride of an axis that it indexes."""
 
     def compute(
