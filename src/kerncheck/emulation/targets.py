@@ -33,6 +33,11 @@ class Target:
     memory_clock_mhz: int
 
     @property
+    def resident_blocks(self) -> int:
+        """The most that the whole card runs at once."""
+        return 32 * self.multiprocessors
+
+    @property
     def arch(self) -> int | str:
         """As Triton names it: 90, or "gfx942"."""
         return int(self.name.removeprefix("sm_")) if self.backend == "cuda" else self.name

@@ -14,9 +14,8 @@ from typing import Any
 import torch
 
 from kerncheck._compat.torch import tree_leaves, tree_map_only
-from kerncheck.sanitizer.findings import users_frames
 from kerncheck.sanitizer.log import Log
-from kerncheck.tracing.sites import is_library
+from kerncheck.tracing.sites import is_library, users_frames
 
 _LOADER = """\
 from pathlib import Path

@@ -2,12 +2,9 @@
 
 import os
 import re
-import sys
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
-from types import FrameType
 
 from kerncheck.emulation.triton.bound import Bound
 from kerncheck.reports.text import HEADINGS
@@ -15,7 +12,7 @@ from kerncheck.sanitizer.capture import Capture, described
 from kerncheck.sanitizer.launcher import Ran
 from kerncheck.sanitizer.log import Log
 from kerncheck.sanitizer.record import LaunchFinding
-from kerncheck.tracing.sites import Site, may_be_named
+from kerncheck.tracing.sites import Site, users_frames
 from kerncheck.tracing.statements import comments_of, source_of
 from kerncheck.tracing.trace import Fault
 
@@ -116,15 +113,6 @@ class Scene:
         launch = next(sites, Site())
         own = (it for it in sites if not _INSTALLED.search(it.file) and it.file.endswith(".py"))
         return launch, next(own, Site())
-
-
-def users_frames() -> Iterator[FrameType]:
-    """From the innermost."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame:
-        if may_be_named(frame):
-            yield frame
-        frame = frame.f_back
 
 
 @lru_cache(maxsize=1024)

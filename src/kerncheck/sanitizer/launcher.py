@@ -13,7 +13,7 @@ from kerncheck.emulation.machine.program import Program, Uses
 from kerncheck.emulation.machine.reruns import Contents, Snapshot
 from kerncheck.emulation.machine.shadows import Shadows
 from kerncheck.emulation.triton.bound import Bound
-from kerncheck.emulation.triton.launch import BLOCKS_PER_MULTIPROCESSOR, Launcher
+from kerncheck.emulation.triton.launch import Launcher
 from kerncheck.emulation.triton.specialisations import translated
 from kerncheck.emulation.triton.translate import Translation, Variant
 from kerncheck.sanitizer.views import View, Views
@@ -67,7 +67,7 @@ class SanitizingLauncher(Launcher):
         uses = dict(zip(memory.regions, memory.uses, strict=True))
         views = [(it, uses[it.region]) for it in self._views.given]
         ran = self.ran = Ran(program, memory, views, snapshot.initial)
-        resident = bound.source.target.multiprocessors * BLOCKS_PER_MULTIPROCESSOR
+        resident = bound.source.target.resident_blocks
         try:
             execution.run(0, count, seen[program], resident)
             undo = None if execution.faults else snapshot

@@ -19,7 +19,7 @@ from torch import Tensor, UntypedStorage
 from kerncheck._compat.torch import tree_map_only
 from kerncheck.emulation.fake_cuda.places import Place
 from kerncheck.emulation.fake_cuda.tensors import ALLOCATORS, CudaTensors, tensors_among
-from kerncheck.emulation.machine.uninitialised import POISON, is_followed
+from kerncheck.emulation.machine.uninitialised import POISON, is_followed, word_of
 from kerncheck.tracing.sites import Site, current_site
 from kerncheck.tracing.trace import Region
 
@@ -34,7 +34,7 @@ _COPIES = {"clone", "contiguous", "to", "type", "float", "half", "bfloat16", "ca
 _COPIES |= {"reshape", "flatten", "__getitem__", "index_select", "gather", "pad", "type_as"}
 _BACKWARDS = {Tensor.backward, torch.autograd.backward, torch.autograd.grad}
 _WORDS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
-_PATTERNS = {size: int.from_bytes(POISON.to_bytes(2) * (size // 2)) for size in _WORDS}
+_PATTERNS = {size: word_of(POISON, size) for size in _WORDS}
 _POISON = np.uint16(POISON)
 _BLOCK = POISON.to_bytes(2, "little") * (1 << 15)
 

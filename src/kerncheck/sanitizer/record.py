@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from kerncheck.storage.atomic import atomic_file
 from kerncheck.tracing.sites import Site
 
 
@@ -96,9 +97,8 @@ class Record:
 
     def save(self, path: Path) -> None:
         findings = {key: asdict(it) for key, it in self.findings.items()}
-        partial = path.with_suffix(".partial")
-        partial.write_text(json.dumps(vars(self) | {"findings": findings}))
-        partial.replace(path)
+        with atomic_file(path) as partial:
+            partial.write_text(json.dumps(vars(self) | {"findings": findings}))
 
     @classmethod
     def _load(cls, path: Path) -> "Record":

@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import PurePath
 from traceback import walk_tb
@@ -59,11 +60,18 @@ def may_be_named(frame: FrameType) -> bool:
     return all(it.__name__ != "KernelInterface" for it in kinds)
 
 
+def users_frames() -> Iterator[FrameType]:
+    """Those that are running, from the innermost."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        if may_be_named(frame):
+            yield frame
+        frame = frame.f_back
+
+
 def current_site() -> Site:
     """The innermost line that is running, outside the libraries."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame and not may_be_named(frame):
-        frame = frame.f_back
+    frame = next(users_frames(), None)
     return Site(frame.f_code.co_filename, frame.f_lineno) if frame else Site()
 
 

@@ -51,8 +51,10 @@ def _dtype(device_type: str = "cuda") -> torch.dtype:
     return _real_dtype(_on_cpu(device_type) if is_on() else device_type)
 
 
-def _for_cpu(function: Callable[..., Any], keyword: str, /, *args: Any, **kwargs: Any) -> Any:
-    return function(*args, **kwargs | {keyword: _on_cpu(kwargs.get(keyword, "cuda"))})
+def _for_cpu(
+    function: Callable[..., Any], /, *args: Any, device_type: str = "cuda", **kwargs: Any
+) -> Any:
+    return function(*args, device_type=_on_cpu(device_type), **kwargs)
 
 
 def _scaler(device: str = "cuda", *args: Any, **kwargs: Any) -> Any:
@@ -68,8 +70,7 @@ _QUERIES = {
     "GradScaler": _scaler,
 }
 _CUSTOM = {
-    name: partial(_for_cpu, getattr(torch.amp, name), "device_type")
-    for name in ("custom_fwd", "custom_bwd")
+    name: partial(_for_cpu, getattr(torch.amp, name)) for name in ("custom_fwd", "custom_bwd")
 }
 _DECORATORS: dict[Any, dict[str, Any]] = {
     torch.amp: _CUSTOM | {"GradScaler": _scaler},

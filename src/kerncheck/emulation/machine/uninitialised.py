@@ -21,6 +21,11 @@ def is_followed(size: int, is_float: bool) -> bool:
     return size >= (2 if is_float else 4)
 
 
+def word_of(pair: int, size: int) -> int:
+    """The element of `size` bytes that has `pair` in every two."""
+    return int.from_bytes(pair.to_bytes(2) * (size // 2))
+
+
 def follow(asm: Assembler, loaded: Tile, updated: tuple[Tile | int, ...] = ()) -> None:
     """After a load, or after an atomic that computes with what it finds in the `updated` places."""
     size, is_float = loaded.itemsize, loaded.dtype[0] != "i"
@@ -48,7 +53,7 @@ def spread(size: int, row: Row, located: Located, vector: Value, lanes: Value, b
 
 
 def _repeated(pair: int, size: int) -> Value:
-    return simd.constant(int.from_bytes(pair.to_bytes(2) * (size // 2)), tiles.word_type(size))
+    return simd.constant(word_of(pair, size), tiles.word_type(size))
 
 
 def _notice(size: int, is_float: bool, row: Row) -> None:

@@ -22,7 +22,6 @@ from kerncheck.tracing.trace import Fault, Faulted, Launch, Stop, Trace
 
 _GRID_LIMITS = (2**31 - 1, 65_535, 65_535)
 """CUDA's, for each axis."""
-BLOCKS_PER_MULTIPROCESSOR = 32
 
 _without_modes = no_function_modes.value
 
@@ -78,7 +77,7 @@ class Launcher:
         if watches_wraps := arguments.memory.is_huge:
             program = self._translated(bound, watches_wraps).program
         execution = Execution(program, arguments.memory, arguments.words, grid, self._steps)
-        resident = bound.source.target.multiprocessors * BLOCKS_PER_MULTIPROCESSOR
+        resident = bound.source.target.resident_blocks
         try:
             races, events = self._run_programs(execution, count, resident)
         except Aborted as aborted:
