@@ -116,7 +116,9 @@ def test_sampling():
 
     inputs = {"logits": "B V", "u": "B V; uniform"}
     assert not patterns(kernel, reference, inputs)
-    assert "`u`" in patterns(functools.partial(kernel, rows=1), reference, inputs)
+    one_row = functools.partial(kernel, rows=1)
+    assert "`u`" in patterns(one_row, reference, inputs)
+    assert "each row" in patterns(one_row, reference, inputs, dims={"V": 64})
 
 
 @pytest.mark.parametrize("words", ["bernoulli", "bernoulli 2", "returned", "bernoulli q"])
