@@ -10,6 +10,7 @@ from fla.ops.attn import parallel_attn
 from fla.ops.attn.decoding import attn_decoding_one_step
 from flag_gems.fused.fused_moe import outplace_fused_experts
 from liger_kernel.ops.experimental import mm_int8int2
+from liger_kernel.ops.fused_moe import LigerFusedMoEFunction
 
 sys.path.append(str(Path(__file__).parents[2] / "examples/serving"))
 
@@ -84,6 +85,10 @@ def fused_experts(x, w_in, w_out, weights, experts):
     return outplace_fused_experts(x, w_in, w_out, weights, experts)
 
 
+def liger_moe(x, w_in, w_out, weights, experts):
+    return LigerFusedMoEFunction.apply(x, w_in, w_out, experts.int(), weights)
+
+
 def group_mm(a, b, ends):
     return gems.group_mm(a, b, ends)
 
@@ -135,6 +140,7 @@ CHECKS = {
         {"q": "B G*H D", "k": "T H D", "v": "T H D", "cu_seqlens": "B+1; offsets T; 1..; i32"},
     ),
     fused_experts: (fused_moe.reference, fused_moe.INPUTS),
+    liger_moe: (fused_moe.reference, fused_moe.INPUTS),
     group_mm: (grouped_product, {"a": "M K", "b": "E K N", "ends": "E; ends M; i32"}),
     w8a8_block_fp8_matmul: (fp8_gemm.reference, fp8_gemm.INPUTS),
     fp8_matmul: (fp8_gemm.reference, fp8_gemm.INPUTS),

@@ -19,6 +19,7 @@ EXPECTED = {
     "decoding_one_step": (DENSE, []),
     # Its whole check takes more than 10 GB.
     "fused_experts": (DENSE | {"fail_fast": True}, OLD_POINTERS),
+    "liger_moe": (DENSE, []),
     "group_mm": (DENSE, ["crash", "crash"]),  # The rows of each operand.
     "w8a8_block_fp8_matmul": ({}, []),
     "fp8_matmul": ({}, []),
