@@ -47,6 +47,7 @@ def with_backward(op: Op) -> Op:
     # A gradient is an output, so every form must have the operands that get one.
     forms = tuple(form for form in forms if form.axes.keys() >= {*convention.gradients})
     definition = Remembered(both_passes, op.signature)
+    traced = op.accuracy if isinstance(op.accuracy, Traced) else Traced()
 
     def results(**args: Any) -> list[Any]:
         outputs = op.results(
@@ -58,7 +59,7 @@ def with_backward(op: Op) -> Op:
         op,
         definition=definition,
         forms=forms,
-        accuracy=op.accuracy if op.accuracy.takes_torch else Traced(),
+        accuracy=replace(traced, gradients=len(convention.gradients)),
         outputs=(*op.outputs, *(f"{name}.grad" for name in convention.gradients)),
         shape=lambda **args: [it.shape for it in results(**args)],
         result_format=lambda **args: [getattr(it, "format", it) for it in results(**args)],

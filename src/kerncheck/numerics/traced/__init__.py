@@ -1,6 +1,6 @@
 """Error budgets derived from a function of torch tensors. `docs/judging.md` gives the method."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +18,8 @@ class Traced(Accuracy):
 
     bug: str = ""
     """The name of a known bug to inject into the definition, to see if a kernel matches it."""
+    gradients: int = 0
+    """How many of the outputs, the last ones, are gradients."""
 
     takes_torch = may_use_tf32 = is_data_dependent = allows_rearranging = judges_logic = True
 
@@ -35,18 +37,33 @@ class Traced(Accuracy):
         return results[0] if len(results) == 1 else results
 
     def assess_each(self, gots: Sequence[Array], candidate: Candidate) -> list[AccuracyResult]:
-        graph = self._graph(candidate)
+        graph, is_probe = self._graph(candidate), candidate.probe is not None
         from kerncheck.numerics.traced.verdict import assess
 
-        with graph.threads_for_replays():
-            return assess(graph, gots, candidate.precision, is_probe=candidate.probe is not None)
+        return self._judged(graph, lambda it: assess(it, gots, candidate.precision, is_probe))
 
     def assess_logic(self, wides: Sequence[Array], candidate: Candidate) -> list[AccuracyResult]:
         graph = self._graph(candidate)
         from kerncheck.numerics.traced.logic import assess_logic
 
+        return self._judged(graph, lambda it: assess_logic(it, wides))
+
+    def _judged(
+        self, graph: "Graph", judge: Callable[["Graph"], list[AccuracyResult]]
+    ) -> list[AccuracyResult]:
+        """Gradients that fail are judged again under each other rule for ties."""
+        from kerncheck.numerics.traced.ties import with_other_tie_rules, with_torchs_tie_rule
+
+        graph = with_torchs_tie_rule(graph, self.gradients) if self.gradients else graph
         with graph.threads_for_replays():
-            return assess_logic(graph, wides)
+            found = judge(graph)
+            first = len(found) - self.gradients
+            if any(it.failed for it in found[first:]):
+                for other in with_other_tie_rules(graph):
+                    gradients = judge(other)[first:]
+                    if not any(it.failed for it in gradients):
+                        return found[:first] + gradients
+            return found
 
     def _graph(self, candidate: Candidate) -> "Graph":
         require_extra("torch")

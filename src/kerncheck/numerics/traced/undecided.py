@@ -115,4 +115,5 @@ class Undecided:
 
     def _shift(self, values: Array) -> Array:
         values, expected = values.take(self.positions), self._table[0]
-        return np.where(values == expected, 0, values - expected)
+        is_same = (values == expected) | (np.isnan(values) & np.isnan(expected))
+        return np.where(is_same, 0, values - expected)

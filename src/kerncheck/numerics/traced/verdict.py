@@ -16,6 +16,7 @@ from kerncheck.numerics.traced.choices import value_gap
 from kerncheck.numerics.traced.exactness import exact_outputs
 from kerncheck.numerics.traced.graph import Graph, Node, ancestors
 from kerncheck.numerics.traced.input_noise import without_input_noise
+from kerncheck.numerics.traced.nans import depends_on_nan, has_nan_inputs
 from kerncheck.numerics.traced.rules import Kind
 from kerncheck.numerics.traced.samples import Arithmetic, Sampler
 from kerncheck.numerics.traced.undecided import SAMPLES_FOR_FLIPS, Undecided
@@ -149,12 +150,14 @@ class _Output:
             self.positions = np.flatnonzero(self.exact)
 
     def _leave_unspecified(self) -> None:
-        """NaN from an input must be kept. One that the reference makes may be anything."""
-        inputs = (self.graph.exact[node] for node in self.graph.nodes if not node.inputs)
-        if not any(it.isnan().any() for it in inputs):
-            is_nan = np.isnan(self.expected)
-            self.untestable = int(is_nan.sum())
-            self.expected = np.where(is_nan, widen(self.got), self.expected)
+        """A result that depends on an input's NaN must be NaN. Any other NaN may be anything."""
+        is_free, got = np.isnan(self.expected), widen(self.got)
+        if has_nan_inputs(self.graph):
+            is_free &= ~np.isnan(got)
+            if is_free.any():
+                is_free &= ~depends_on_nan(self.graph, self.node)
+        self.untestable = int(is_free.sum())
+        self.expected = np.where(is_free, got, self.expected)
 
     def accept_torchs_own(self) -> None:
         """What the reference itself gives is right, whatever the rules make of it."""
