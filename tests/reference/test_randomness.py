@@ -125,3 +125,17 @@ def test_sampling():
 def test_a_bad_rate_is_named(words):
     with pytest.raises(kc.UsageError, match="keep"):
         patterns(F.dropout, inputs=INPUTS | {"keep": f"M N; {words}"})
+
+
+def seeded(x, p, seed):
+    return dropped(x, p, torch.rand(x.shape, generator=torch.Generator().manual_seed(seed)) >= p)
+
+
+@pytest.mark.parametrize("seed", [lambda: 1, torch.initial_seed], ids=["fixed", "never advanced"])
+def test_the_same_mask_in_every_call_fails(seed):
+    found = patterns(lambda x, p: seeded(x, p, seed()), dtypes="f32")
+    assert "`keep` is the same as in the call before" in found
+
+
+def test_a_seed_that_is_an_argument_may_stay_the_same():
+    assert not patterns(functools.partial(seeded, seed=1), dtypes="f32")

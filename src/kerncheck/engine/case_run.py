@@ -14,7 +14,7 @@ from kerncheck.engine.sampling.sample import TOO_LARGE_TO_JUDGE, judge_sample
 from kerncheck.engine.sampling.whole import Whole
 from kerncheck.errors import NoRule, OutsideDomain
 from kerncheck.formats import Array, format_of, widen
-from kerncheck.numerics.accuracy import AccuracyResult, Probe
+from kerncheck.numerics.accuracy import AccuracyResult, Candidate, Probe
 from kerncheck.numerics.precision import Precision
 from kerncheck.ops.base.assessment import STAGED, VACUOUS, assess, explain, misfit, typed
 from kerncheck.ops.base.op import Op
@@ -174,6 +174,8 @@ def _judge(case_run: CaseRun) -> None:
     spoiled = "race" in case_run.faults or (overlapping and "input-modified" in case_run.faults)
     if observation.output is not None and not spoiled:
         _judge_output(case_run, observation.output)
+    if observation.earlier_output and observation.output and not case_run.faults:
+        _judge_draws(case_run, [observation.earlier_output, observation.output])
     if observation.cuda_output and not case_run.faults:
         _judge_output(case_run, observation.cuda_output)
         if case_run.faults:
@@ -218,6 +220,19 @@ def _judge_output(case_run: CaseRun, returned: Sequence[Array]) -> None:
         # Of a part, the report has no map, so the message must say where.
         subject = message.partition(" is ")[0] if case_run.of_part else "output"
         case_run.faults[OUTPUT] = _fault_of(case_run.worst, message, subject)
+
+
+def _judge_draws(case_run: CaseRun, returned: Sequence[Sequence[Array]]) -> None:
+    """Compares the random numbers of the last two calls."""
+    op, calls = case_run.op, []
+    for call, outputs in zip(case_run.calls[-2:], returned, strict=True):
+        if misfit(outputs, results := op.results(call.arguments)):
+            return
+        gots = typed(outputs, results)
+        calls.append((gots, Candidate(gots[0], op.definition, call.arguments, case_run.precision)))
+    if name := op.accuracy.repeated(*calls):
+        message = f"`{name}` is the same as in the call before, though no seed is an argument"
+        case_run.assessment, case_run.faults[OUTPUT] = None, Fault("bad-draws", message)
 
 
 def _fault_of(found: AccuracyResult, message: str, subject: str) -> Fault:

@@ -114,6 +114,10 @@ class Accuracy:
         """Judges outputs that were computed with no rounding to 16 bits, as results in f32."""
         raise NotImplementedError
 
+    def repeated(self, *calls: tuple[Sequence[Array], Candidate]) -> str:
+        """The name of a random draw that is the same in two calls, each given with its outputs."""
+        return ""
+
     def known_bugs(self) -> Mapping[str, "Accuracy"]:
         """Known bugs by description, each with the model that passes a kernel which has it."""
         return {}

@@ -68,6 +68,14 @@ class Distribution:
         return share if self.kind == "uniform" else NormalDist().inv_cdf(share)
 
 
+def are_the_same(first: Array, second: Array) -> bool:
+    """Whether two samples are equal, and so long that independent ones would not be."""
+    if not np.array_equal(first, second) or not first.size:
+        return False
+    shares = np.unique(first, return_counts=True)[1] / first.size
+    return bool(-first.size * math.log(shares.max()) > SURPRISE)
+
+
 def _is_plausible(bits: Array, rate: float, step: float) -> bool:
     """By Chernoff's bound, for the nearest rate that is within `step`."""
     seen = float(bits.mean())

@@ -17,6 +17,8 @@ class Observation:
     output: tuple[Array, ...] | None = None
     other_outputs: list[tuple[Array, ...]] = field(default_factory=list)
     """What further runs of the same call gave instead."""
+    earlier_output: tuple[Array, ...] | None = None
+    """What a random kernel gave in the call before, if this call should draw other numbers."""
     cuda_output: tuple[Array, ...] | None = None
     """What it gave for CUDA tensors, where it has another path for those."""
     trace: Trace = field(default_factory=Trace)

@@ -9,7 +9,7 @@ from kerncheck.errors import OutsideDomain
 from kerncheck.formats import Array, format_of, widen
 from kerncheck.frozen import Frozen
 from kerncheck.numerics.accuracy import AccuracyResult, Arguments, Candidate, Definition
-from kerncheck.numerics.draws import Distribution
+from kerncheck.numerics.draws import Distribution, are_the_same
 from kerncheck.numerics.traced import Traced
 from kerncheck.numerics.traced.recorder import record
 
@@ -44,6 +44,14 @@ class WithDraws(Traced):
     def assess_logic(self, wides: Sequence[Array], candidate: Candidate) -> list[AccuracyResult]:
         args, _ = self._with_own_draws(wides, candidate)
         return super().assess_logic(wides, replace(candidate, args=args))
+
+    def repeated(self, *calls: tuple[Sequence[Array], Candidate]) -> str:
+        (first, unread), (second, unread_too) = (self._with_own_draws(*it) for it in calls)
+        for name in (it for it in self.draws if first[it].shape == second[it].shape):
+            is_known = ~(unread[name] | unread_too[name]) if name in unread else ...
+            if are_the_same(widen(first[name])[is_known], widen(second[name])[is_known]):
+                return name
+        return ""
 
     def _with_own_draws(
         self, gots: Sequence[Array], candidate: Candidate

@@ -16,8 +16,8 @@ from kerncheck.cases.call import Call, Operand
 from kerncheck.cases.memory import Arena
 from kerncheck.cases.memory_cap import peak_memory, reset_peak_memory
 from kerncheck.emulation.cuda.toolchain import BuildError
-from kerncheck.formats import format_of
-from kerncheck.runners.binding import Kernel, bind, name_of, uses_torch
+from kerncheck.formats import FORMATS, format_of
+from kerncheck.runners.binding import Kernel, bind, name_of, parameters_of, uses_torch
 from kerncheck.runners.devices.device import CallContext, Device, TorchCpu
 from kerncheck.runners.devices.guarded import GuardedTensor, arena_for, may_change, shared_arenas
 from kerncheck.runners.python.conventions import WrongReturn, invoke
@@ -181,8 +181,21 @@ class PythonRunner:
     def _attempt(self, calls: Sequence[Call], max_steps: int, device: Device) -> Observation:
         had_triton = "triton" in sys.modules
         before = reset_peak_memory() if calls[-1].measures_memory else None
+        convention = self.signature.convention
+        with _seeded(calls[-1]) if convention and convention.draws else nullcontext():
+            observation = self._in_turn(calls, max_steps, device)
+        if observation.spoils_process:
+            self._is_poisoned = True
+            return observation
+        if not had_triton and "triton" in sys.modules:  # It was imported inside the call.
+            return self._attempt(calls, max_steps, device)
+        observation.memory = 0 if before is None else peak_memory() - before
+        return observation
+
+    def _in_turn(self, calls: Sequence[Call], max_steps: int, device: Device) -> Observation:
         operands: dict[str, GuardedTensor] = {}
         kept: tuple[list[Any], object] | None = None
+        earlier = None
         for call in calls:
             shared = shared_arenas(call)
             operands = {
@@ -192,8 +205,8 @@ class PythonRunner:
             context = CallContext(call, operands, max_steps, Trace())
             observation, result = self._call(context, device)
             if observation.spoils_process:
-                self._is_poisoned = True
                 return observation
+            observation.earlier_output = earlier
             if kept and contents(kept[0]) != kept[1]:
                 message = "overwrites the result that it returned from the call before"
                 observation.trace.faults.append(Fault("wrong-value", message))
@@ -201,10 +214,19 @@ class PythonRunner:
                 returned = observation.output and tensors_in(result, len(self.signature.outputs))
                 own = [it for it in returned or () if not _is_operand(it, operands)]
                 kept = own, contents(own)
-        if not had_triton and "triton" in sys.modules:  # It was imported inside the call.
-            return self._attempt(calls, max_steps, device)
-        observation.memory = 0 if before is None else peak_memory() - before
+                earlier = observation.output if self._draws_anew(call) else None
         return observation
+
+    def _draws_anew(self, call: Call) -> bool:
+        """Whether it is random and has no integer argument, which might be its seed."""
+        if not (self.signature.convention and self.signature.convention.draws):
+            return False
+        scalars = [
+            *call.attrs.values(),
+            *(it.default for it in parameters_of(self.kernel).values()),
+        ]
+        formats = {FORMATS[it.format] for it in call.operands.values() if it.format != "bool"}
+        return all(type(it) is not int for it in scalars) and all(it.is_float for it in formats)
 
     def _arguments(self, call: Call, tensors: Mapping[str, Any], device: Device) -> dict[str, Any]:
         attrs = call.attrs
@@ -258,7 +280,6 @@ class PythonRunner:
         with (
             warnings.catch_warnings(action="ignore"),
             np.errstate(all="ignore"),
-            _seeded(call) if convention and convention.draws else nullcontext(),
             device.watching(context),
             self._own_code.watching(trace, call),
         ):
