@@ -203,8 +203,8 @@ def test_numpy_is_left_as_it_was():
 @pytest.mark.parametrize(
     ("code", "unwanted"),
     [
-        ("import kerncheck.cli", "numpy numba torch triton"),
-        ("import kerncheck; kerncheck.check", "numba torch triton"),
+        ("import kerncheck.cli", "numpy llvmlite.binding torch triton"),
+        ("import kerncheck; kerncheck.check", "llvmlite.binding torch triton"),
         ("import kerncheck, numpy; kerncheck.check(numpy.abs, 'abs', effort=0.1)", "torch triton"),
     ],
 )

@@ -247,6 +247,6 @@ def test_importing_is_light():
     code = (
         "import sys, kerncheck.formats, kerncheck.numerics.compare.comparison;"
         "import kerncheck.simd.threads;"
-        "assert not {'numba', 'torch'} & set(sys.modules)"
+        "assert not {'llvmlite.binding', 'torch'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

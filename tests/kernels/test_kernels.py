@@ -3,7 +3,6 @@
 import gc
 import multiprocessing
 import os
-import shutil
 import subprocess
 import sys
 import weakref
@@ -151,7 +150,7 @@ def test_from_several_threads_and_after_a_fork():
 
 
 def in_new_process(code, **environment):
-    paths = [environment.pop("package", "."), str(Path(__file__).parents[1])]
+    paths = [str(Path(it).parents[1]) for it in (kc.__file__, __file__)]
     environment = os.environ | environment | {"PYTHONPATH": os.pathsep.join(paths)}
     subprocess.run([sys.executable, "-c", code], env=environment, check=True)
 
@@ -164,18 +163,6 @@ def test_on_older_processors(cpu, features):
     code += "from kernels.test_kernels import large_calls_verify; large_calls_verify()\n"
     code += "assert torch.get_num_threads() == 1"
     in_new_process(code, NUMBA_CPU_NAME=cpu, NUMBA_CPU_FEATURES=features)
-
-
-def test_with_nowhere_to_keep_compiled_code(tmp_path):
-    """Root may write anywhere, so files stand where the folders of the caches would go."""
-    package = tmp_path / "site" / "kerncheck"
-    shutil.copytree(Path(kc.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
-    blocked = package / "simd" / "__pycache__"
-    blocked.touch()
-    code = f"import kerncheck as kc, numpy; assert kc.__file__.startswith({str(package)!r})\n"
-    code += "assert kc.kernels.abs(-numpy.ones(99)).sum() == 99"
-    homes = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(blocked))
-    in_new_process(code, package=str(package.parent), **homes)
 
 
 @pytest.mark.parametrize("name", ["mx_dequantize", "tosa.cast_from_block_scaled"])

@@ -82,6 +82,11 @@ def test_mistakes_show_while_tracing(function, message):
 def test_arguments_are_checked():
     with pytest.raises(TypeError):
         statistics[()]([1.0], 1, 0.0)
+    for arguments in (1,), (1, 0.0, 0), (None, 0.0), (1, "0"):
+        with pytest.raises(TypeError):
+            statistics[()](np.ones(1, f32), *arguments)
+    with pytest.raises(OverflowError):
+        statistics[()](np.ones(1, f32), 1 << 63, 0.0)
     with pytest.raises(ValueError, match="read-only"):
         elementwise[abs, f32](np.ones(1, f32), np.broadcast_to(np.float32(1), 1), 1)
 
@@ -99,22 +104,19 @@ print(apply[()](5)[0])
 def test_the_cache_is_used_until_any_part_of_a_kernel_changes(tmp_path):
     def result(change):
         (tmp_path / "helper.py").write_text(f"def change(x): return {change}")
-        output = run(KERNEL, tmp_path, NUMBA_CACHE_DIR=tmp_path / "cache", NUMBA_DEBUG_CACHE=1)
-        return output.split()[-1], "data loaded" in output
+        output = run(KERNEL, tmp_path, NUMBA_CACHE_DIR=tmp_path / "cache")
+        return output.strip(), {it.stat().st_ino for it in tmp_path.glob("cache/kerncheck/*")}
 
-    assert result("x + 1") == ("6", False)
-    assert result("x + 1") == ("6", True)
-    assert result("x + 2") == ("7", False)
+    first = result("x + 1")
+    assert (first[0], len(first[1])) == ("6", 1)
+    assert result("x + 1") == first
+    output, files = result("x + 2")
+    assert output == "7" and files > first[1]
 
 
 def test_kernels_run_where_no_folder_is_writable(tmp_path):
-    (tmp_path / "helper.py").write_text("def change(x): return x")
-    read_only = """
-import tempfile
-def refuse(*args, **options): raise PermissionError
-tempfile.TemporaryFile = refuse  # How Numba tests a folder.
-"""
-    assert run(read_only + KERNEL, tmp_path, NUMBA_DEBUG_CACHE=1) == "5\n"
+    (blocked := tmp_path / "helper.py").write_text("def change(x): return x")
+    assert run(KERNEL, tmp_path, NUMBA_CACHE_DIR=blocked) == "5\n"
 
 
 DIGEST = """

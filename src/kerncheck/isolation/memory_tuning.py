@@ -12,7 +12,7 @@ _usual_thresholds: list[tuple[int, ...]] = []
 
 
 def defer_collection() -> None:
-    """Makes imports a third faster. torch and Numba make a million objects, and no garbage."""
+    """Makes imports a third faster. torch makes a million objects, and no garbage."""
     _usual_thresholds.append(gc.get_threshold())
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
     atexit.register(gc.unfreeze)  # Or Triton's bindings would print a list of leaks.

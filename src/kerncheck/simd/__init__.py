@@ -1,4 +1,4 @@
-"""A small typed vector layer on Numba.
+"""A small typed vector layer on LLVM.
 
 A kernel is a Python function that runs once, on symbolic values, and so writes its own vector IR::
 
@@ -12,7 +12,7 @@ A kernel is a Python function that runs once, on symbolic values, and so writes 
 Parameters before the slash are constants, chosen in brackets; each choice compiles once. Python's
 own `if` and `for` act at that time, and `when`, `loop` and `spans` act when the kernel runs.
 
-Kernels release the GIL and check no bounds. Importing this package does not import Numba.
+Kernels release the GIL and check no bounds. Importing this package does not load LLVM.
 """
 
 from kerncheck.simd.control import Variable, loop, repeat, set_bits, when
@@ -23,6 +23,7 @@ from kerncheck.simd.strided import contiguous
 from kerncheck.simd.values import (
     Value,
     constant,
+    external,
     f16,
     f32,
     f64,

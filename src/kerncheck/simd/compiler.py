@@ -1,140 +1,123 @@
-"""From a kernel's definition to machine code, through Numba and its disk cache."""
+"""From a kernel's definition to a built-in function of Python."""
 
-import hashlib
+import ctypes
 import inspect
-import os
 from collections.abc import Callable, Sequence
 from functools import partial
-from pickle import UnpicklingError
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils, types
-from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import CPUDispatcher, cpu_target
-from numba.extending import NativeValue, intrinsic, models, register_model, unbox
-from numba.np.numpy_support import from_dtype
 
+from kerncheck.simd.control import tracing_into
+from kerncheck.simd.machine_code import address_of
 from kerncheck.simd.memory import BYTE_POINTER, Pointer
 from kerncheck.simd.parameters import Definition, Float, Input, Int, Output
-from kerncheck.simd.values import Value, builder, f64, i64, ir_type
+from kerncheck.simd.values import Value, builder, external, f64, i64, ir_type, u64
 
-_OPTIONS = {"nopython": True, "nogil": True, "no_cfunc_wrapper": True, "_nrt": False}
+_OBJECT, _INT, _WORD, _VOID = BYTE_POINTER, ir.IntType(32), ir_type(i64), ir.VoidType()
+_NULL = ir.Constant(_OBJECT, None)
+_METH_FASTCALL = 0x80
 _PYBUF_WRITABLE, _PYBUF_STRIDES = 0x01, 0x18
-
-
-class Address(types.Type):
-    """An array's address. Numba's array types would refuse f16, bf16 and fp8, and would compile
-    again for each rank, layout and read-only flag."""
-
-    def __init__(self, flags: int) -> None:
-        self.flags = flags
-        super().__init__(f"address{flags}")
-
-
-def _unbox_address(kind: Address, array: Any, context: Any) -> Any:
-    b, api = context.builder, context.pyapi
-    view = api.alloca_buffer()
-    view_address = b.bitcast(view, BYTE_POINTER)
-    signature = ir.FunctionType(cgutils.int32_t, [api.pyobj, BYTE_POINTER, cgutils.int32_t])
-    get_buffer = cgutils.get_or_insert_function(b.module, signature, "PyObject_GetBuffer")
-    failed = cgutils.is_not_null(
-        b, b.call(get_buffer, [array, view_address, cgutils.int32_t(kind.flags)])
-    )
-    address = b.load(b.bitcast(view, BYTE_POINTER.as_pointer()))  # `Py_buffer` starts with it.
-    with b.if_then(b.not_(failed)):
-        api.release_buffer(view)  # The call's arguments keep the array alive.
-    return NativeValue(address, is_error=failed)
-
-
-register_model(Address)(models.OpaqueModel)
-unbox(Address)(_unbox_address)
-
-# For each annotation: Numba's type, LLVM's type, and what the definition receives.
-_PARAMETERS: dict[Any, tuple[Any, Any, Callable[[Any], Pointer | Value]]] = {
-    Input: (Address(_PYBUF_STRIDES), BYTE_POINTER, Pointer),
-    Output: (Address(_PYBUF_STRIDES | _PYBUF_WRITABLE), BYTE_POINTER, Pointer),
-    Int: (types.int64, ir_type(i64), partial(Value, dtype=i64)),
-    Float: (types.float64, ir_type(f64), partial(Value, dtype=f64)),
-}
-
-
-def target() -> tuple[str, str, str]:
-    """The triple, CPU name and CPU features that Numba compiles for."""
-    triple, cpu, features = cpu_target.target_context.codegen().magic_tuple()
-    return triple, cpu, features
+_PY_BUFFER = ir.ArrayType(BYTE_POINTER, 11)
+"""Room for a `Py_buffer`, which starts with the address."""
 
 
 def compile_kernel(definition: Definition, constants: tuple[Any, ...]) -> Callable[..., Any]:
-    """The kernel's entry point, which skips Numba's dispatch on argument types."""
+    """The cache knows it by its IR. So no edit, in whichever file, can leave stale code behind."""
     parameters = list(inspect.signature(definition, eval_str=True).parameters.values())
-    numba_types, ir_types, wrappers = zip(
-        *(_PARAMETERS[parameter.annotation] for parameter in parameters[len(constants) :]),
-        strict=True,
-    )
-
-    def trace(into: Any, arguments: Sequence[Any]) -> tuple[Value, ...]:
-        token = builder.set(into)
-        try:
-            values = (wrap(argument) for wrap, argument in zip(wrappers, arguments, strict=True))
-            return definition(*constants, *values) or ()
-        finally:
-            builder.reset(token)
-
-    with global_compiler_lock:
-        # A dry run gives the result types, and IR to name the cache entry after. So no edit, in
-        # whichever file, can leave stale code behind.
-        dry_run = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), ir_types), "draft")
-        results = trace(builder_for(dry_run), dry_run.args)
-        returns = types.containers.Tuple([from_dtype(result.dtype) for result in results])
-        signature = returns(*numba_types)
-        code = "".join(str(it) for it in dry_run.module.functions if it.blocks)
-        text = f"{code} {[result.ir.get_reference() for result in results]} {signature} {target()}"
-        name = f"{definition.__name__}_{hashlib.sha256(text.encode()).hexdigest()[:20]}"
-
-        def generate(context: Any, into: Any, _: Any, arguments: Sequence[Any]) -> Any:
-            return context.make_tuple(into, returns, [v.ir for v in trace(into, arguments)])
-
-        return _jit(name, signature, generate)
+    readers = [_READERS[parameter.annotation] for parameter in parameters[len(constants) :]]
+    maker = _maker(_wrapped(partial(definition, *constants), readers), definition.__name__)
+    address = address_of(lambda: maker, str(maker.module), optimisation=3)
+    built_in: Callable[..., Any] = ctypes.PYFUNCTYPE(ctypes.py_object)(address)()
+    return built_in
 
 
-def builder_for(function: Any) -> Any:
-    """A builder placed after an entry block of its own, as Numba's is."""
-    entry, body = function.append_basic_block(), function.append_basic_block()
-    ir.IRBuilder(entry).branch(body)
-    return ir.IRBuilder(body)
+def _wrapped(definition: Definition, readers: Sequence[Callable[[Any], Pointer | Value]]) -> Any:
+    """A function of the kind that CPython calls with an array of objects, and their count."""
+    signature = ir.FunctionType(_OBJECT, [_OBJECT, _OBJECT.as_pointer(), _WORD])
+    function = ir.Function(ir.Module(), signature, "kernel")
+    function.linkage = "internal"
+    _, objects, count = function.args
+    with tracing_into(function) as b:
+        with b.if_then(b.icmp_signed("!=", count, _WORD(len(readers))), likely=False):
+            external("PyErr_BadArgument", _INT)
+            b.ret(_NULL)
+        arguments = [read(b.load(b.gep(objects, [_WORD(at)]))) for at, read in enumerate(readers)]
+        thread = external("PyEval_SaveThread", BYTE_POINTER)
+        results = definition(*arguments) or ()
+        external("PyEval_RestoreThread", _VOID, thread)
+        returned = external("PyTuple_New", _OBJECT, _WORD(len(results)))
+        for at, result in enumerate(results):
+            external("PyTuple_SetItem", _INT, returned, _WORD(at), _boxed(result))
+        b.ret(returned)
+    return function
 
 
-def _jit(name: str, signature: Any, generate: Callable[..., Any]) -> Callable[..., Any]:
-    # Numba wants Python functions with one named parameter per argument, in a file that exists.
-    arguments = ", ".join(f"a{position}" for position in range(len(signature.args)))
-    source = (
-        f"def typer(context, {arguments}): return typed\n"
-        f"def {name}({arguments}): return body({arguments})"
-    )
-    scope: dict[str, Any] = {"__name__": __name__, "typed": (signature, generate)}
-    exec(compile(source, __file__, "exec"), scope)
-    scope["body"] = intrinsic(scope["typer"])
+def _maker(function: Any, name: str) -> Any:
+    """A function that returns a Python object for `function`, from a `PyMethodDef` beside it."""
 
-    def build(cached: bool) -> Callable[..., Any]:
-        dispatcher = CPUDispatcher(scope[name], targetoptions=dict(_OPTIONS))
-        _loaded.append(dispatcher)
-        if cached:
-            dispatcher.enable_caching()
-        entry: Callable[..., Any] = dispatcher.compile(signature)
-        return entry
+    def stored(fields: Any) -> Any:
+        variable = ir.GlobalVariable(module, fields.type, module.get_unique_name("method"))
+        variable.initializer, variable.linkage = fields, "internal"
+        return variable
 
-    try:
-        return build(cached=True)
-    except (RuntimeError, OSError, EOFError, UnpicklingError):
-        return build(cached=False)  # No folder is writable, the disk is full, or a file is cut off.
+    module, text = function.module, bytearray(f"{name}\0".encode())
+    label = stored(ir.Constant(ir.ArrayType(ir.IntType(8), len(text)), text))
+    method = stored(ir.Constant.literal_struct([label, function, _INT(_METH_FASTCALL), _NULL]))
+    maker = ir.Function(module, ir.FunctionType(_OBJECT, []), "maker")
+    with tracing_into(maker) as b:
+        b.ret(external("PyCFunction_NewEx", _OBJECT, method, _NULL, _NULL))
+    return maker
 
 
-_loaded: list[Any] = []  # An entry point does not keep its dispatcher, and so its code, alive.
+def _array(flags: int, given: Any) -> Pointer:
+    """Only its address, so one kernel serves every rank and layout, and formats such as bf16."""
+    b = builder.get()
+    with b.goto_entry_block():
+        view = b.alloca(_PY_BUFFER)
+    status = external("PyObject_GetBuffer", _INT, given, view, _INT(flags))
+    _leave_if(b.icmp_signed("!=", status, _INT(0)))
+    address = b.load(b.gep(view, [_INT(0), _INT(0)]))
+    external("PyBuffer_Release", _VOID, view)  # The call's arguments keep the array alive.
+    return Pointer(address)
 
-if hasattr(os, "register_at_fork"):  # A child must not inherit the lock from a compiling thread.
-    os.register_at_fork(
-        before=global_compiler_lock.acquire,
-        after_in_parent=global_compiler_lock.release,
-        after_in_child=global_compiler_lock.release,
-    )
+
+def _int(given: Any) -> Value:
+    whole = external("PyNumber_Long", _OBJECT, given)
+    _leave_if(builder.get().icmp_unsigned("==", whole, _NULL))
+    value = external("PyLong_AsLongLong", _WORD, whole)
+    external("Py_DecRef", _VOID, whole)
+    return _checked(Value(value, i64))
+
+
+def _float(given: Any) -> Value:
+    return _checked(Value(external("PyFloat_AsDouble", ir_type(f64), given), f64))
+
+
+def _checked(value: Value) -> Value:
+    _leave_if(builder.get().icmp_unsigned("!=", external("PyErr_Occurred", _OBJECT), _NULL))
+    return value
+
+
+def _leave_if(has_raised: Any) -> None:
+    with builder.get().if_then(has_raised, likely=False):
+        builder.get().ret(_NULL)
+
+
+def _boxed(result: Value) -> Any:
+    constructor, dtype = _CONSTRUCTORS[result.dtype.kind]
+    return external(constructor, _OBJECT, result.to(dtype).ir)
+
+
+_READERS: dict[Any, Callable[[Any], Pointer | Value]] = {
+    Input: partial(_array, _PYBUF_STRIDES),
+    Output: partial(_array, _PYBUF_STRIDES | _PYBUF_WRITABLE),
+    Int: _int,
+    Float: _float,
+}
+_CONSTRUCTORS = {
+    "b": ("PyBool_FromLong", i64),
+    "i": ("PyLong_FromLongLong", i64),
+    "u": ("PyLong_FromUnsignedLongLong", u64),
+    "f": ("PyFloat_FromDouble", f64),
+}

@@ -9,6 +9,18 @@ from llvmlite import ir
 from kerncheck.simd.values import Value, builder, constant, i64
 
 
+@contextmanager
+def tracing_into(function: Any) -> Iterator[Any]:
+    """Makes its body of what the block traces. Its entry block is kept for slots on the stack."""
+    entry, body = function.append_basic_block(), function.append_basic_block()
+    ir.IRBuilder(entry).branch(body)
+    token = builder.set(ir.IRBuilder(body))
+    try:
+        yield builder.get()
+    finally:
+        builder.reset(token)
+
+
 def as_index(index: Value | int) -> Value:
     return index.to(i64) if isinstance(index, Value) else constant(index, i64)
 

@@ -26,14 +26,14 @@ def kernel(definition: Definition) -> Kernel:
 
 def has_feature(name: str) -> bool:
     """Whether the target has an extension, by LLVM's name for it."""
-    from kerncheck.simd.compiler import target
+    from kerncheck.simd.machine_code import target
 
     return f"+{name}" in target()[2].split(",")
 
 
 def has_half_conversion() -> bool:
     """Whether the target converts between f16 and f32. If not, LLVM's stand-in may not link."""
-    from kerncheck.simd.compiler import target
+    from kerncheck.simd.machine_code import target
 
     return target()[0].startswith(("aarch64", "arm64")) or has_feature("f16c")
 

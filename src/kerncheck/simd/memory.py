@@ -13,6 +13,7 @@ from kerncheck.simd.values import (
     boolean,
     builder,
     constant,
+    external,
     i32,
     i64,
     iota,
@@ -54,9 +55,8 @@ class Pointer:
 
     def prefetch(self) -> None:
         """Start to read its cache line. Any address will do."""
-        b, hints = builder.get(), [constant(hint, i32).ir for hint in (0, 3, 1)]
-        signature = ir.FunctionType(ir.VoidType(), [BYTE_POINTER, *(it.type for it in hints)])
-        b.call(b.module.declare_intrinsic("llvm.prefetch.p0", fnty=signature), [self.ir, *hints])
+        hints = (constant(hint, i32).ir for hint in (0, 3, 1))
+        external("llvm.prefetch.p0", ir.VoidType(), self.ir, *hints)
 
     @property
     def address(self) -> Value:

@@ -21,7 +21,7 @@ from kerncheck.simd.control import Variable, as_index, repeat, when
 from kerncheck.simd.memory import LINE, Pointer, stack
 from kerncheck.simd.parameters import Definition, Int, Output
 from kerncheck.simd.routines import call, define
-from kerncheck.simd.values import Value, builder, constant, i64, ir_type, u8
+from kerncheck.simd.values import Value, builder, constant, external, i64, ir_type, u8
 
 SCRATCH_BYTES = 1 << 18
 PIECE_BYTES = 1 << 17  # Less is not worth handing over.
@@ -175,8 +175,7 @@ def _watch(words: Output, memory: Output) -> None:
 
 
 def _give_way() -> None:
-    b, name = builder.get(), "SwitchToThread" if sys.platform == "win32" else "sched_yield"
-    b.call(b.module.declare_intrinsic(name, fnty=ir.FunctionType(ir.IntType(32), [])), [])
+    external("SwitchToThread" if sys.platform == "win32" else "sched_yield", ir.IntType(32))
 
 
 def _wake(helpers: int) -> None:

@@ -1,7 +1,6 @@
 """A thread pool for work that releases the GIL.
 
-Numba's own threading layers each fail somewhere: after a fork, under concurrent callers, or by
-resetting torch's thread count. Plain threads over GIL-free kernels do not.
+Unlike OpenMP's, plain threads work after a fork, and leave torch's thread count alone.
 """
 
 import os

@@ -290,10 +290,14 @@ def alike(left: Operand, right: Operand, lanes: int = 1) -> tuple[Value, Value]:
     return left.spread(lanes), right.spread(lanes)
 
 
+def external(name: str, result: Any, *operands: Any) -> Any:
+    """Call an intrinsic of LLVM, or a C function of this process. Its types are LLVM's."""
+    b, signature = builder.get(), ir.FunctionType(result, [it.type for it in operands])
+    return b.call(b.module.declare_intrinsic(name, fnty=signature), operands)
+
+
 def _intrinsic(name: str, *operands: Value) -> Value:
-    b, first = builder.get(), operands[0]
+    first = operands[0]
     lanes = f"v{first.lanes}" if first.lanes > 1 else ""
     symbol = f"llvm.{name}.{lanes}{ir_type(first.dtype).intrinsic_name}"
-    signature = ir.FunctionType(first.ir.type, [first.ir.type] * len(operands))
-    function = b.module.declare_intrinsic(symbol, fnty=signature)
-    return Value(b.call(function, [operand.ir for operand in operands]), first.dtype)
+    return Value(external(symbol, first.ir.type, *(it.ir for it in operands)), first.dtype)

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from llvmlite import binding, ir
+from llvmlite import ir
 
 from kerncheck.simd.memory import LINE, Pointer
-from kerncheck.simd.values import Value, builder, mask_of, maximum, u8, u64, where
+from kerncheck.simd.values import Value, builder, external, mask_of, maximum, u8, u64, where
 
 
 def dot_bytes(total: Value, unsigned: Value, signed: Value) -> Value:
@@ -22,13 +22,13 @@ def load_bytes(source: Pointer, count: Value) -> Value:
     """A line's worth of bytes. Those past `count` are zero, and are not touched."""
     kind = ir.VectorType(ir.IntType(8), LINE)
     operands = [source.ir, ir.IntType(32)(1), _first(count), ir.Constant(kind, None)]
-    return Value(_call("llvm.masked.load.v64i8.p0", kind, operands), u8)
+    return Value(external("llvm.masked.load.v64i8.p0", kind, *operands), u8)
 
 
 def store_bytes(target: Pointer, line: Value, count: Value) -> None:
     """Write no more than the first `count` bytes of a line's worth."""
     operands = [line.view(u8).ir, target.ir, ir.IntType(32)(1), _first(count)]
-    _call("llvm.masked.store.v64i8.p0", ir.VoidType(), operands)
+    external("llvm.masked.store.v64i8.p0", ir.VoidType(), *operands)
 
 
 def _first(count: Value) -> Any:
@@ -36,14 +36,8 @@ def _first(count: Value) -> Any:
     return mask_of(where(count < LINE, ~((shift | -1) << shift), -1)).ir
 
 
-def _call(name: str, result: Any, operands: list[Any]) -> Any:
-    b, signature = builder.get(), ir.FunctionType(result, [it.type for it in operands])
-    return b.call(b.module.declare_intrinsic(name, fnty=signature), operands)
-
-
 def _dot(mnemonic: str, total: Value, left: Value, right: Value) -> Value:
     """Assembly, since the intrinsics' types vary with the version, and some stall LLVM 22."""
-    binding.initialize_native_asmparser()
     operands = [total.ir, left.ir, right.ir]
     signature = ir.FunctionType(total.ir.type, [it.type for it in operands])
     result = builder.get().asm(signature, f"{mnemonic} $3, $2, $0", "=v,0,v,v", operands, False)

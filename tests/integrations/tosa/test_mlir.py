@@ -449,14 +449,14 @@ def test_a_constant_that_passes_its_check_can_be_read(pieces, sizes, element):
     assert constant is None or constant.array().shape == constant.type.shape
 
 
-def test_parsing_and_checking_load_neither_torch_nor_numba():
+def test_parsing_and_checking_load_neither_torch_nor_llvm():
     program = f"""
 import sys
 from kerncheck.integrations.tosa.mlir import Source, parse
 for operation in parse(Source.of({TOSA!r})).regions[0][0].operations[1].regions[0][0].operations:
     if "values" in operation.attributes:
         operation.attributes["values"].check()
-print(*{{"torch", "numba"}} & set(sys.modules))
+print(*{{"torch", "llvmlite.binding"}} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == ""
 

@@ -200,10 +200,11 @@ def test_a_kernel_is_checked_against_a_function():
     assert kerncheck("replay", next(Path(".kerncheck").iterdir())).returncode == 1
 
 
-def test_verifying_loads_neither_torch_nor_numba():
+def test_verifying_loads_neither_torch_nor_llvm():
     code = f"import sys, kerncheck as kc; assert kc.tosa.validate({SUCCESSORS!r})\n"
     subprocess.run(
-        [sys.executable, "-c", code + "assert not {'torch', 'numba'} & {*sys.modules}"], check=True
+        [sys.executable, "-c", code + "assert not {'torch', 'llvmlite.binding'} & {*sys.modules}"],
+        check=True,
     )
 
 

@@ -1,6 +1,5 @@
 """Runs a verified function on arrays."""
 
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -37,8 +36,6 @@ def by_reference(op: str, arguments: Mapping[str, Any]) -> Any:
 
 
 def by_kernel(op: str, arguments: Mapping[str, Any]) -> Any:
-    if op.endswith(("gather", "scatter")) and "numba" not in sys.modules:
-        return by_reference(op, arguments)  # NumPy is done before Numba has loaded.
     from kerncheck.kernels import KERNELS
 
     return KERNELS[op](**arguments)

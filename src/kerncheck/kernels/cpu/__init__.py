@@ -1,1 +1,1 @@
-"""Implementations in Python on Numba, through the `simd` layer."""
+"""Implementations in Python, through the `simd` layer."""

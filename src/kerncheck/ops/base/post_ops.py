@@ -4,11 +4,11 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Any
 
 import numpy as np
 
+from kerncheck import simd
 from kerncheck.errors import UsageError, unknown
 from kerncheck.formats import Array, widen
 from kerncheck.numerics.chain import Step
@@ -124,15 +124,18 @@ def _gated(gate: Callable[[Array], Array], *turns: float) -> Step:
     return Step(lambda x: x * gate(x), lambda x, y: 16 * abs(x), turns)
 
 
-@cache
-def _erfc() -> Any:
-    import numba  # NumPy has no error function.
-
-    return numba.vectorize(["float64(float64)"])(lambda x: math.erfc(x))
+@simd.kernel
+def _erfc(values: simd.Output, size: simd.Int) -> None:
+    """The C library's, in place. NumPy has no error function."""
+    for at in simd.loop(0, size):
+        value = values.load(simd.f64, at).ir
+        values.store(simd.Value(simd.external("erfc", value.type, value), simd.f64), at)
 
 
 def _normal_cdf(x: Array) -> Array:
-    return np.asarray(_erfc()(-x / math.sqrt(2)) / 2)
+    values = np.array(-x / math.sqrt(2), np.float64, order="C")
+    _erfc[()](values, values.size)
+    return np.asarray(values / 2)
 
 
 def _tanh_cdf(x: Array) -> Array:
