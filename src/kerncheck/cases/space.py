@@ -117,7 +117,7 @@ class SearchSpace:
         ambiguous = [
             name
             for name, fmt in FORMATS.items()
-            if format_of(fmt.dtype) is not fmt or (arrays == "torch" and fmt.bits < 8)
+            if format_of(fmt.type_name) is not fmt or (arrays == "torch" and fmt.bits < 8)
         ]
         return replace(
             self, forms=forms, ambiguous_formats=frozenset(() if is_known else ambiguous)

@@ -108,7 +108,7 @@ class ForkServer:
     def call(self, function: Callable[[], object]) -> None:
         """Run `function` in the server, to save later children the work. Errors are dropped."""
         ours, theirs = Pipe()
-        with ours, theirs:
+        with ours, theirs, suppress(OSError):
             socket.send_fds(self._requests, [_CALL], [theirs.fileno()])
             ours.send(function)
 

@@ -84,7 +84,7 @@ class Isolation:
         environment = {name: value for name, value in variables.items() if value is not None}
         server = self._servers[settings, imports] = ForkServer.spawn(environment)
         server.call(partial(start_server, imports))  # All of its checks share that one.
-        server.preload(__name__, "kerncheck.suites.perform")
+        server.preload(__name__, "kerncheck.suites.perform", "ml_dtypes")
         return server
 
 

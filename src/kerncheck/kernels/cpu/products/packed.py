@@ -13,7 +13,7 @@ from typing import Generic, NamedTuple
 import numpy as np
 
 from kerncheck import simd
-from kerncheck.formats import FORMATS, Array
+from kerncheck.formats import Array
 from kerncheck.kernels.cpu.movement.move import Number
 from kerncheck.kernels.cpu.movement.records import packed, unpacked
 from kerncheck.kernels.cpu.products.scratch import scratch
@@ -37,12 +37,12 @@ LEAST_SAFE = (127 - 56) << 7
 """The code of 2^-56. Products of such bf16, and sums of those, are never subnormal."""
 TOP_BITS = -0x7F7F7F80  # Of each byte in a word.
 
-_BF16, _BYTES = FORMATS["bf16"].dtype, (np.dtype("i1"), np.dtype("u1"))
+_BYTES = np.dtype("i1"), np.dtype("u1")
 
 
 def sum_type(a: DType, b: DType) -> DType | None:
     """In which this CPU sums products of such factors, if it has an instruction for them."""
-    if a == b == _BF16 and has_feature("avx512bf16"):
+    if a == b and a.type.__name__ == "bfloat16" and has_feature("avx512bf16"):
         return f32
     if a in _BYTES and b in _BYTES and has_feature("avx512vnni"):
         return i32
