@@ -192,6 +192,28 @@ def test_buffers_may_be_updated():
     check(block(), reference=block(), example=torch.randn(2, 3, 16)).assert_passed()
 
 
+class RunningMean(nn.Module):
+    def __init__(self, momentum, assigns=False):
+        super().__init__()
+        self.momentum, self.assigns = momentum, assigns
+        self.register_buffer("mean", torch.arange(4.0))
+
+    def forward(self, x):
+        new = self.mean.lerp(x.mean(0), self.momentum)
+        self.mean = new if self.assigns else self.mean.copy_(new)
+        return x * 2
+
+
+@pytest.mark.parametrize(
+    ("kernel", "verdict"),
+    [(RunningMean(0.1, True), "pass"), (RunningMean(0.9), "fail"), (RunningMean(0), "fail")],
+    ids=["assigned", "wrong", "not updated"],
+)
+def test_updated_buffers_are_compared(kernel, verdict):
+    options = {"inputs": {"x": "8 4"}, "dtypes": "f32", "fail_fast": True}
+    assert check(kernel, reference=RunningMean(0.1), **options).verdict == verdict
+
+
 def test_random_numbers_are_named():
     def reference(x):
         return F.dropout(x)

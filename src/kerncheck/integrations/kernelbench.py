@@ -77,7 +77,9 @@ def read_problem(
             refusal = error
             continue
         own = solution(scaled)
-        callee = _Model(module, shares_state=True, lent=lent(weights, own, backward))
+        callee = _Model(
+            module, shares_state=True, compares_buffers=False, lent=lent(weights, own, backward)
+        )
         try:
             derived = _derived(callee, get_inputs, scaled, mapped)
         except UsageError as error:

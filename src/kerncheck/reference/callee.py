@@ -45,6 +45,8 @@ class Callee:
     function: Kernel
     shares_state: bool = False
     """Whether a module's parameters and buffers are operands, for the kernel to get too."""
+    compares_buffers: bool = True
+    """Whether the buffers that it updates are outputs too."""
     needs_cuda: bool = False
     keys: tuple[object, ...] = ()
     """The keys of the dict that it last returned, if it returns one."""

@@ -163,7 +163,10 @@ def _convention(partial: PartialOp, sizes: Sizes) -> tuple[Convention, tuple[str
         for name, tensor in tensors.items()
         if tensor_version.of(tensor) or as_numpy(tensor).tobytes() != arguments[name].tobytes()
     }
-    written = tuple(name for name in partial.tensors if name in changed)
+    # Integers, such as a count of batches, are bookkeeping that kernels leave out.
+    floats = [name for name in partial.state_paths if tensors[name].is_floating_point()]
+    compared = [*partial.tensors, *(floats if partial.callee.compares_buffers else ())]
+    written = tuple(name for name in compared if name in changed)
     echoed = tuple(next((n for n in written if it is tensors[n]), "") for it in results)
     returned = echoed.count("")
     if not returned and not written:

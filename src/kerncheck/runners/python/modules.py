@@ -54,7 +54,7 @@ def with_state(
 
     def call(*args: Any, **kwargs: Any) -> Any:
         own = state_of(module)
-        state = _matched(own, given)
+        state = dict(lent := _matched(own, given))
         inputs = (*args, *kwargs.values()) if module in CAST_TO_INPUTS else ()
         if (model := next(filter(_is_float, (*given.values(), *inputs)), None)) is not None:
             for name in own.keys() - state.keys():  # They go where `module.to` would take them.
@@ -65,7 +65,12 @@ def with_state(
                     state[name] = tensor.detach().to(device)
         if not state:
             return module(*args, **kwargs)
-        return torch.func.functional_call(module, state, args, kwargs)
+        before = dict(state)
+        result = torch.func.functional_call(module, state, args, kwargs)
+        for name, tensor in lent.items():  # `state` now has what was assigned to each buffer.
+            if state[name] is not before[name] and getattr(state[name], "shape", 0) == tensor.shape:
+                tensor.detach().copy_(state[name].detach())
+        return result
 
     return call
 
