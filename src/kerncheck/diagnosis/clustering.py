@@ -178,7 +178,9 @@ class _Clustering:
             return result.case if self.is_new(reproducer, result) else None
 
         reproducer.seen[failure.case] = failure
-        smallest = shrink(failure.case, self.space, self.supported, reproduce)
+        # What stays within a limit does so at smaller sizes too.
+        clears = reproducer.passing if reproducer.symptom == "launch-limit" else None
+        smallest = shrink(failure.case, self.space, self.supported, reproduce, clears)
         for _ in range(MOST_SHRINKS - 1):
             lower = filter(None, map(reproducer.with_other_seeds, just_below(smallest)))
             if not (again := next(itertools.filterfalse(self.is_explained, lower), None)):

@@ -24,9 +24,17 @@ FLATTENED = range(65, 1 << 22)
 
 Reproduce = Callable[[Case], Case | None]
 """Gives the case, perhaps with another seed, if it fails in the way that is being explained."""
+Clears = Callable[[Case], object]
+"""Whether a case is seen to pass, and so vouches for the shorter ones."""
 
 
-def shrink(case: Case, space: SearchSpace, supported: Supported, reproduce: Reproduce) -> Case:
+def shrink(
+    case: Case,
+    space: SearchSpace,
+    supported: Supported,
+    reproduce: Reproduce,
+    clears: Clears | None = None,
+) -> Case:
     def attempt(candidate: Case) -> Case | None:
         return reproduce(candidate) if space.admits(candidate) else None
 
@@ -36,15 +44,17 @@ def shrink(case: Case, space: SearchSpace, supported: Supported, reproduce: Repr
             filter(None, map(attempt, _simpler(space.op, case, supported))), None
         ):
             case = simpler
-        case = _shorten_earlier_call(shortened(case, space, reproduce), attempt)
+        case = _shorten_earlier_call(shortened(case, space, reproduce, clears), attempt)
         if case == start:
             return case
 
 
-def shortened(case: Case, space: SearchSpace, reproduce: Reproduce) -> Case:
+def shortened(
+    case: Case, space: SearchSpace, reproduce: Reproduce, clears: Clears | None = None
+) -> Case:
     """With each dimension as short as it can be. The cases that this tries start out cheap."""
     for dim in sorted(case.sizes, key=lambda dim: case.sizes[dim]):
-        case = _shorten(case, dim, lambda it: reproduce(it) if space.admits(it) else None)
+        case = _shorten(case, dim, lambda it: reproduce(it) if space.admits(it) else None, clears)
     return case
 
 
@@ -120,11 +130,12 @@ def _shorten_earlier_call(case: Case, attempt: Reproduce) -> Case:
     return attempt(replace(case, before=earlier)) or case if earlier else case
 
 
-def _shorten(case: Case, dim: str, attempt: Reproduce) -> Case:
+def _shorten(case: Case, dim: str, attempt: Reproduce, clears: Clears | None = None) -> Case:
     unit, passing = case.form.multiples[dim], 0
-    for size in SMALL_SIZES:
-        if size * unit >= case.sizes[dim]:
-            break
+    sizes = [size for size in SMALL_SIZES if size * unit < case.sizes[dim]]
+    if clears and sizes and clears(case.resized({dim: sizes[-1] * unit})):
+        sizes = sizes[-1:]
+    for size in sizes:
         if shorter := attempt(case.resized({dim: size * unit})):
             case = shorter
             break
