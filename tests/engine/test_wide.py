@@ -19,9 +19,19 @@ def against(oracle, kernel, **options):
 def test_a_rearrangement_passes_with_a_note_unless_it_is_forbidden():
     kernel = specimens.scan_less_its_own_element
     report = against(specimens.SCAN, kernel, dtypes="f32")
-    assert report.passed and any("in float64 the two agree" in it for it in report.notes)
+    assert report.passed and any("rounds in other places" in it for it in report.notes)
     strict = against(specimens.SCAN, kernel, dtypes="f32", precision="as-written", fail_fast=True)
     assert strict.verdict == "fail"
+
+
+def test_a_kernel_that_cannot_be_rerun_may_rearrange_but_not_err():
+    def verdict(rate):
+        def kernel(x):
+            return rate * torch.from_numpy(x.numpy().cumsum(-1)) - x
+
+        return against(specimens.SCAN, kernel, dtypes="f32", fail_fast=True).verdict
+
+    assert (verdict(1), verdict(1.0001)) == ("pass", "fail")
 
 
 def test_integers_may_be_scaled_before_they_are_subtracted():

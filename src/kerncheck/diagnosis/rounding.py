@@ -8,7 +8,7 @@ from kerncheck.engine.budget import MOST_STEPS
 from kerncheck.engine.case_run import OUTPUT, CaseRun
 from kerncheck.engine.wide import Rerun, has_wrong_values, within_input_noise
 
-Logic = Literal["", "right", "wrong", "hidden", "unknown"]
+Logic = Literal["", "right", "wrong", "hidden"]
 
 
 class Rounding(NamedTuple):
@@ -37,12 +37,4 @@ def rounding_of(cause: Cause, case_run: CaseRun | None, bug: str) -> Rounding:
         return Rounding(True, "right", is_excusable)
     if wide.is_whole and not wide.is_right:
         return Rounding(logic="wrong" if cause.is_slight else "", is_ruled_out=True)
-    if isinstance(bug, LostPrecision):
-        return Rounding(True, "", is_excusable and wide.is_right)
-    if wide.outputs or not (is_excusable and cause.is_slight):
-        return Rounding(is_excusable=is_excusable and wide.is_right)
-    # The smallest case is allowed far more than a large one, which tells more.
-    cases = sorted((it.case for it in cause.failures), key=reproducer.work)
-    largest = [it for it in cases if not reproducer.is_costly(it)][-1:]
-    runs = filter(None, map(reproducer.examine, largest))
-    return Rounding(logic="unknown" if all(map(within_input_noise, runs)) else "")
+    return Rounding(isinstance(bug, LostPrecision), "", is_excusable and wide.is_right)

@@ -46,7 +46,9 @@ POISONED = {
 SLIGHT = 1 / 32
 """An error below this share of the largest expected value is within 8 roundings of bf16."""
 TF32 = "f32 products are judged at TF32, which the kernel's tl.dot asks for or defaults to"
-REARRANGED = "it rounds in other places than the reference does; in float64 the two agree"
+REARRANGED = (
+    "it rounds in other places than the reference, to no more effect than rounding its inputs"
+)
 
 
 @dataclass

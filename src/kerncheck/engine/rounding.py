@@ -11,7 +11,7 @@ from kerncheck.engine.case_run import OUTPUT
 from kerncheck.engine.case_runner import CaseRunner
 from kerncheck.engine.check import Evidence
 from kerncheck.engine.results import Result
-from kerncheck.engine.wide import hides_logic, loses_precision
+from kerncheck.engine.wide import Rerun, hides_logic, loses_precision
 from kerncheck.formats import FORMATS
 
 MOST_LOOKS, USUAL_WORK = 16, 8000
@@ -25,18 +25,27 @@ NOT_WIDENED = "a wrong formula could hide under 16-bit rounding, as it cannot be
 
 
 def settle_rearrangements(evidence: Evidence, case_runner: CaseRunner) -> None:
-    """Takes back the passes that rest on a rearrangement, if nothing confirms it.
+    """Takes back the passes that rest on a rearrangement, if a rerun could confirm it and none did.
 
     So it does in a format that loses precision. Small cases say too little to show that loss, and
     would otherwise make it seem to begin at some size.
     """
     results = evidence.results
     formats = {it.case.format for it in results if it.as_written}
-    if not any(it.is_confirmed or it.trace.has_ptx for it in results):
+    if formats and not any(it.is_confirmed for it in results) and _can_rerun(results, case_runner):
         formats = set()
     kept = {it for it in sorted(formats) if not _loses_precision(it, results, case_runner)}
     results[:] = (it.as_written or it if it.case.format not in kept else it for it in results)
     case_runner.rearranged = frozenset(kept)
+
+
+def _can_rerun(results: Sequence[Result], case_runner: CaseRunner) -> bool:
+    """Wholly in float64, as compiled code cannot be, nor code that works on its floats' bits."""
+    steps = case_runner.budget.steps(True)
+    passed = (it.case for it in results if it.passed)
+    smallest = min(passed, key=lambda it: (it.is_empty, work(case_runner.op, it)))
+    case_run = case_runner.examine(smallest, steps)
+    return bool(case_run and Rerun(case_run, case_runner.observer(steps), "f64").is_whole)
 
 
 def _loses_precision(fmt: str, results: Sequence[Result], case_runner: CaseRunner) -> bool:

@@ -39,16 +39,13 @@ def reconsidered(case_run: CaseRun, observe: Observe) -> CaseRun:
 def excused(case_run: CaseRun, observe: Observe) -> CaseRun:
     """Passes a failure that noise in the inputs explains, if the kernel is right in float64.
 
-    A case that is too large to rerun passes too, and is left for others to confirm. Compiled code
-    cannot be rerun at all, so for it the noise is explanation enough.
+    A case that cannot be rerun wholly wide passes too, and is left to `settle_rearrangements`.
     """
     if not (lenient := within_input_noise(case_run)):
         return case_run
     lenient.as_written, wide = case_run, Rerun(case_run, observe, "f64")
-    if wide.is_too_large or case_run.observation.trace.has_ptx:
-        return lenient
     lenient.is_confirmed = wide.is_right
-    return lenient if lenient.is_confirmed else case_run
+    return case_run if wide.is_whole and not wide.is_right else lenient
 
 
 def within_input_noise(case_run: CaseRun) -> CaseRun | None:
@@ -132,16 +129,11 @@ class Rerun:
     @cached_property
     def _observation(self) -> Observation:
         calls = self.case_run.calls
-        if self.case_run.assessment is None or any(it.is_sparse for it in calls):
-            return Observation(skip_reason=("untested", "too large"))
-        if self.case_run.observation.trace.has_ptx:
+        is_too_large = self.case_run.assessment is None or any(it.is_sparse for it in calls)
+        if is_too_large or self.case_run.observation.trace.has_ptx:
             return Observation()
         wide = [replace(it, width=self.width, is_sampled=False) for it in calls]
         return self.observe(wide) or Observation()
-
-    @property
-    def is_too_large(self) -> bool:
-        return (self._observation.skip_reason or ("",))[0] == "untested"
 
     @cached_property
     def outputs(self) -> Sequence[Array]:

@@ -29,8 +29,6 @@ LOGIC: dict[Logic, str] = {
     "right": "right: the errors vanish when it is rerun in float64",
     "wrong": "wrong: the errors stay when it is rerun in float64",
     "hidden": "wrong, by less than 16-bit rounding (--precision approximate allows it)",
-    "unknown": "unknown, as it cannot be rerun in float64; rounding the inputs would explain the "
-    "errors, so if it only rearranges the reference, add --slack",
 }
 
 
