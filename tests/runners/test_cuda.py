@@ -38,7 +38,7 @@ def checked(fault, **options):
 
 def test_a_right_kernel_passes_in_16_bits_and_declines_what_it_checks():
     headline = str(checked(RIGHT, dtypes="f16,bf16")).splitlines()[0]
-    assert headline.startswith("PASS for f16, bf16, contiguous") and "grid size >= 1" in headline
+    assert headline.startswith("PASS for f16, bf16, contiguous") and "non-empty" in headline
 
 
 @pytest.mark.parametrize(

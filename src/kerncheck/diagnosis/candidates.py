@@ -200,7 +200,10 @@ def _lengths(
     tries = (passing(case.resized({dim: size})) for size in (length - unit, *smaller[:6]))
     if shorter := next(filter(None, tries), None):
         for size in (Dim(dim), *(it for it in derived if it.of(shorter) > TINY)):
-            yield c.Above(size, size.of(shorter), contrast=shorter)
+            # Between the two lie sizes that are within this limit, if past another.
+            is_far = failure.is_at_limit and shorter.case.sizes[dim] < length - unit
+            bound = size.of(failure) - 1 if is_far else size.of(shorter)
+            yield c.Above(size, bound, contrast=shorter)
     vectors = [step for step in reversed(STEPS) if step <= WIDEST_VECTOR]
     for size, step in itertools.product((Dim(dim), *derived), vectors):
         if size.of(failure) > step // 2 + 1:

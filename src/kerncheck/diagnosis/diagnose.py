@@ -18,6 +18,7 @@ from kerncheck.diagnosis.suspects import Suspicion
 from kerncheck.engine.case_run import tiles_of
 from kerncheck.engine.case_runner import CaseRunner
 from kerncheck.engine.check import Check, Evidence
+from kerncheck.engine.domain import NON_EMPTY
 from kerncheck.engine.launch_limits import is_asked_for
 from kerncheck.engine.results import Result
 from kerncheck.tracing.trace import WRAP_LIMIT
@@ -84,6 +85,9 @@ def _comes_with_size(misfit: Result, evidence: Evidence) -> bool:
 def _bounds(limits: Sequence[Cause], evidence: Evidence) -> list[str]:
     bounds = []
     for cause in limits:
+        if all(it.case.is_empty for it in (cause.smallest, *cause.all_failures)):
+            bounds.append(NON_EMPTY)
+            continue
         faults = (it.faults["launch-limit"] for it in (cause.smallest, *cause.all_failures))
         bounds += [it.limit or f"within the launch limit at {it.site}" for it in faults]
         # Arithmetic on 32 bits may wrap long before any offset has to.

@@ -17,7 +17,7 @@ from kerncheck.engine.results import Result
 MOST_NAMED = 3
 NEW_BOUND_WEIGHT = 0.95
 """A bound on one more axis lengthens the headline, so it has to keep clearly more cases."""
-ELEMENTS = "the elements"
+ELEMENTS, NON_EMPTY = "the elements", "non-empty"
 MOST_LISTED_SIZES = 5
 """So few sizes are no evidence for a rule such as "a power of two", and are listed."""
 
@@ -50,7 +50,7 @@ def domain_of(judged: Sequence[Result], gaps: Sequence[Result], space: SearchSpa
     adopt(*_configs(judged, gaps))
     refused = [it for it in gaps if it.outcome != "untested" and not it.case.is_empty]
     adopt(*_sizes(judged, refused, space))
-    adopt(Rule("non-empty", lambda it: not it.case.is_empty))
+    adopt(Rule(NON_EMPTY, lambda it: not it.case.is_empty))
     adopt(*_finite(gaps))
     for bound in _largest(judged, [it for it in gaps if it.outcome == "untested"], space):
         rules[:] = [it for it in rules if it.bounded != bound.bounded]  # It is the tighter.

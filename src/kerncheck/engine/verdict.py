@@ -45,7 +45,8 @@ def conclude(evidence: Evidence) -> Conclusion:
     configs = {it.case.config for it in judged}
     gaps = [it for it in gaps if not (_skips_its_config(it) and it.case.config in configs)]
     domain = domain_of(judged, gaps, space)
-    return Conclusion(verdict, domain + (_caveats(evidence) if verdict == "pass" else []), doubts)
+    caveats = _caveats(evidence) if verdict == "pass" else []
+    return Conclusion(verdict, domain + [it for it in caveats if it not in domain], doubts)
 
 
 def _skips_its_config(result: Result) -> bool:

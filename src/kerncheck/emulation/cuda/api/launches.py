@@ -136,7 +136,7 @@ def _excesses(function: Function, launch: KernelLaunch) -> Iterator[_Excess]:
     gpu, threads, static = current_target(), prod(block), function.kernel.shared_bytes
     if not (threads and prod(grid)):
         what = "grid" if threads else "block"
-        yield _Excess(f"an empty {what}, {list(grid if threads else block)}", f"{what} size >= 1")
+        yield _Excess(f"an empty {what}, {list(grid if threads else block)}", "no empty launch")
     if threads > (most := min(function.most_threads, gpu.threads_per_block)):
         whose = "its `__launch_bounds__` of " * (most < gpu.threads_per_block)
         text = f"{threads:,} threads in a block, past {whose}{most:,}"
