@@ -3,9 +3,8 @@
 import math
 import sys
 import warnings
-import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -16,12 +15,13 @@ from kerncheck.cases.call import Call, Operand
 from kerncheck.cases.memory import Arena
 from kerncheck.cases.memory_cap import peak_memory, reset_peak_memory
 from kerncheck.emulation.cuda.toolchain import BuildError
-from kerncheck.formats import FORMATS, format_of
-from kerncheck.runners.binding import Kernel, bind, name_of, parameters_of, uses_torch
+from kerncheck.formats import format_of
+from kerncheck.runners.binding import Kernel, bind, name_of, uses_torch
 from kerncheck.runners.devices.device import CallContext, Device, TorchCpu
 from kerncheck.runners.devices.guarded import GuardedTensor, arena_for, may_change, shared_arenas
 from kerncheck.runners.python.conventions import WrongReturn, invoke
 from kerncheck.runners.python.device_choice import DeviceChoice
+from kerncheck.runners.python.draws import may_take_a_seed, seeded
 from kerncheck.runners.python.kept_state import KeptState
 from kerncheck.runners.python.outputs import contents, read_outputs, tensors_in
 from kerncheck.runners.python.own_code import OwnCode
@@ -58,6 +58,7 @@ class PythonRunner:
             options.signature,
             OwnCode(kernel, options.init is not None),
         )
+        self._is_random = bool(options.signature.convention and options.signature.convention.draws)
         self._device_choice = DeviceChoice(self._own_code.reachable)
         reachable = self._own_code.reachable
         is_torchs = reachable.has_triton or reachable.has_cuda or uses_torch(kernel)
@@ -181,8 +182,7 @@ class PythonRunner:
     def _attempt(self, calls: Sequence[Call], max_steps: int, device: Device) -> Observation:
         had_triton = "triton" in sys.modules
         before = reset_peak_memory() if calls[-1].measures_memory else None
-        convention = self.signature.convention
-        with _seeded(calls[-1]) if convention and convention.draws else nullcontext():
+        with seeded(calls[-1]) if self._is_random else nullcontext():
             observation = self._in_turn(calls, max_steps, device)
         if observation.spoils_process:
             self._is_poisoned = True
@@ -214,19 +214,9 @@ class PythonRunner:
                 returned = observation.output and tensors_in(result, len(self.signature.outputs))
                 own = [it for it in returned or () if not _is_operand(it, operands)]
                 kept = own, contents(own)
-                earlier = observation.output if self._draws_anew(call) else None
+                if self._is_random and not may_take_a_seed(self.kernel, call):
+                    earlier = observation.output
         return observation
-
-    def _draws_anew(self, call: Call) -> bool:
-        """Whether it is random and has no integer argument, which might be its seed."""
-        if not (self.signature.convention and self.signature.convention.draws):
-            return False
-        scalars = [
-            *call.attrs.values(),
-            *(it.default for it in parameters_of(self.kernel).values()),
-        ]
-        formats = {FORMATS[it.format] for it in call.operands.values() if it.format != "bool"}
-        return all(type(it) is not int for it in scalars) and all(it.is_float for it in formats)
 
     def _arguments(self, call: Call, tensors: Mapping[str, Any], device: Device) -> dict[str, Any]:
         attrs = call.attrs
@@ -347,17 +337,6 @@ def _guard(
 
 def _is_type_error(observed: Observation) -> bool:
     return observed.raised is not None and observed.raised.type in ("AttributeError", "TypeError")
-
-
-@contextmanager
-def _seeded(call: Call) -> Iterator[None]:
-    """So that a call draws the same numbers from torch in every process, and another call not."""
-    import torch
-
-    starts = (it.values.flat[:16] for it in call.operands.values() if it.values is not None)
-    with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(zlib.crc32(b"".join(it.tobytes() for it in starts)))
-        yield
 
 
 def _is_operand(tensor: Any, operands: Mapping[str, GuardedTensor]) -> bool:
