@@ -8,7 +8,6 @@ from kerncheck._compat.hooks import Hook
 
 # Tensors.
 tensor_version = Hook("torch:Tensor._version")
-storage_identity = Hook("torch:UntypedStorage._cdata")
 unpatched_data_ptr = Hook("torch._C:TensorBase.data_ptr")
 tree_leaves = Hook("torch.utils._pytree:tree_leaves")
 tree_map_only = Hook("torch.utils._pytree:tree_map_only")

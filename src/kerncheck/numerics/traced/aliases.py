@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
+from weakref import WeakKeyDictionary, ref
 
 import torch
-from torch import Tensor
+from torch import Tensor, UntypedStorage
 
-from kerncheck._compat.torch import storage_identity
+from kerncheck.formats import Array, as_torch
 from kerncheck.numerics.traced.graph import Node, real_type, wide
 from kerncheck.numerics.traced.rules import MOVE, UNKNOWN
 from kerncheck.numerics.traced.widened import Widened, is_large_weight
@@ -26,15 +27,15 @@ class _Memory:
 
 
 class Snapshot:
-    """A tensor's values as they are now, widened on first use, which a mere trial never makes."""
+    """Values that nothing changes, widened on first use, which a mere trial never makes."""
 
-    def __init__(self, tensor: Tensor) -> None:
-        self._values = tensor.detach().to("cpu", copy=True)
+    def __init__(self, values: Tensor) -> None:
+        self._values = values
 
     def __call__(self, part: tuple[slice, ...] = ()) -> Tensor:
         if part:
             return wide(self._values[part])
-        self._values = wide(self._values)
+        self._values = wide(self._values.contiguous())
         return self._values
 
 
@@ -42,22 +43,24 @@ class Aliases:
     def __init__(self, add: Callable[..., Node]) -> None:
         """`add` takes the fields of a node, up to its arguments, and a tensor like its result."""
         self._add = add
-        self._memories: dict[int, _Memory] = {}
-        # Each tensor is kept, so that no other gets its identity or its memory.
-        self._bindings: dict[int, tuple[Tensor, Node | None, _Memory, int]] = {}
+        # No tensor is kept, so that the reference frees its intermediates as it would unrecorded.
+        self._memories: WeakKeyDictionary[UntypedStorage, _Memory] = WeakKeyDictionary()
+        self._bindings: dict[int, tuple[ref[Tensor], Node | None, _Memory, int]] = {}
 
-    def read(self, tensor: Tensor) -> Node:
+    def read(self, tensor: Tensor, original: Array | None = None) -> Node:
+        """`original` has an argument's values, and will not change."""
         if binding := self._bindings.get(id(tensor)):
-            _, node, memory, version = binding
-            if node and version == memory.version:
+            known, node, memory, version = binding
+            if node and known() is tensor and version == memory.version:
                 return node
         memory = self._memory(tensor, is_given=True)
         if memory.is_given:
-            node = self._add("input", MOVE, _values_of(tensor), (), tensor)
+            values = _values_of(tensor) if original is None else Snapshot(as_torch(original))
+            node = self._add("input", MOVE, values, (), tensor)
             memory.writes.append((_window(tensor), node))
         else:
             node = self._assembled(tensor, memory)
-        self._bindings[id(tensor)] = tensor, node, memory, memory.version
+        self._bindings[id(tensor)] = ref(tensor), node, memory, memory.version
         return node
 
     def bind(self, tensor: Tensor, node: Node | None) -> None:
@@ -65,7 +68,7 @@ class Aliases:
         memory = self._memory(tensor, is_given=False)
         if node and not memory.writes:
             memory.writes.append((_window(tensor), node))
-        self._bindings[id(tensor)] = tensor, node, memory, memory.version
+        self._bindings[id(tensor)] = ref(tensor), node, memory, memory.version
 
     def write(self, tensor: Tensor, node: Node) -> None:
         memory, window = self._memory(tensor, is_given=False), _window(tensor)
@@ -75,7 +78,7 @@ class Aliases:
         self.bind(tensor, node)
 
     def _memory(self, tensor: Tensor, is_given: bool) -> _Memory:
-        key = storage_identity.of(tensor.untyped_storage())
+        key = tensor.untyped_storage()
         if key not in self._memories:
             self._memories[key] = _Memory(real_type(tensor), is_given)
         return self._memories[key]
@@ -109,7 +112,7 @@ def _values_of(tensor: Tensor) -> Callable[[], Tensor]:
     if is_large_weight(tensor):
         weight = Widened.of(tensor)
         return lambda: weight
-    return Snapshot(tensor)
+    return Snapshot(tensor.detach().to("cpu", copy=True))
 
 
 def _window(tensor: Tensor) -> Any:

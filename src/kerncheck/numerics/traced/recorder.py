@@ -55,7 +55,7 @@ def record(definition: Definition, args: Arguments) -> Graph:
         return definition.graph(args)
     tensors = {n: as_torch(it.copy()) for n, it in args.items() if isinstance(it, np.ndarray)}
     recorder = _Recorder()
-    given = {name: recorder.aliases.read(tensor) for name, tensor in tensors.items()}
+    given = {name: recorder.aliases.read(tensor, args[name]) for name, tensor in tensors.items()}
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad(), recorder:
             results = definition(**{**args, **tensors})
