@@ -21,6 +21,12 @@ def overrun(x, out, n, BLOCK: tl.constexpr):
 
 
 @triton.jit
+def one_more(x, out, n, BLOCK: tl.constexpr):
+    lanes = tl.arange(0, 2 * BLOCK)
+    tl.store(out + tl.program_id(0) * BLOCK + lanes, lanes, lanes <= BLOCK)
+
+
+@triton.jit
 def peek(x, out, n, BLOCK: tl.constexpr):
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     values = tl.load(x + at + 1, at < n)  # kerncheck: ignore[out-of-bounds] the caller pads it

@@ -30,8 +30,21 @@ def sanitized(program, **options):
     return report
 
 
-def partly_written(dtype=torch.float32):
-    return launch(kernels.copy, ones(64, dtype=dtype), n=40)
+def partly_written(dtype=torch.float32, n=40):
+    return launch(kernels.copy, ones(64, dtype=dtype), n=n)
+
+
+def huge():
+    return launch(kernels.copy, ones(64), empty(2**30))
+
+
+def like_poison():
+    return torch.tensor([-11, 127] * 32, dtype=torch.int8, device="cuda")
+
+
+def written_by(write):
+    write(x := empty(64, dtype=torch.int8))
+    return launch(kernels.doubled, x).tolist()
 
 
 class WithAHoleInItsGradient(torch.autograd.Function):
@@ -104,6 +117,27 @@ FAULTS = {
         "uninitialised memory",
         "tl.store",
     ),
+    "one unwritten byte": (
+        lambda: partly_written(torch.int8, 63).float().sum().item(),
+        "uninitialised memory",
+        "tl.store",
+    ),
+    "unwritten flags": (
+        lambda: bool(partly_written(torch.bool).all()),
+        "uninitialised memory",
+        "tl.store",
+    ),
+    "scratch bytes": (
+        lambda: launch(kernels.doubled, partly_written(torch.uint8, 63), ones(64).short()).tolist(),
+        "uninitialised memory",
+        "2 * tl.load",
+    ),
+    "huge": (lambda: huge()[torch.arange(65)].sum().item(), "uninitialised memory", "tl.store"),
+    "into the next part": (
+        lambda: launch(kernels.one_more, ones(128), ones(128)),
+        "out-of-bounds access",
+        "tl.store",
+    ),
 }
 
 
@@ -130,6 +164,14 @@ HARMLESS = {
         :40
     ].tolist(),
     "padding that is filled later": lambda: partly_written().zero_().tolist(),
+    "padding that is compared": lambda: (partly_written() > 0)[:40].tolist(),
+    "padding that is quantised": lambda: partly_written().to(torch.float8_e5m2)[:40].tolist(),
+    "padding of bytes": lambda: launch(kernels.doubled, partly_written(torch.int8))[:40].tolist(),
+    "the rest of a huge tensor": lambda: huge()[torch.arange(64)].tolist(),
+    "bytes that look like poison": lambda: launch(kernels.copy, like_poison()).tolist(),
+    "such bytes from torch": lambda: written_by(lambda it: it.copy_(like_poison())),
+    "such bytes by index": lambda: written_by(lambda it: it.__setitem__(..., like_poison())),
+    "bytes from NumPy": lambda: written_by(lambda it: it.numpy().fill(127)),
     "a buffer that no one uses": partly_written,
     "a zeroed accumulator": lambda: launch(kernels.atomic_sum, ones(200), empty(1).zero_()).item(),
     "a stride that is zeroed by hand": lambda: launch(
@@ -154,6 +196,19 @@ def test_stray_lanes_touch_nothing_and_the_others_run(size, offset):
         assert torch.equal(whole, torch.nn.functional.pad(x, (offset, 400 - size - offset)))
     verbs = [it.message.split()[2] for it in report.findings]
     assert verbs == (["reads", "writes"] if size % 64 else [])
+
+
+def test_a_read_of_a_huge_tensor_that_nothing_has_written():
+    report = sanitized(lambda: launch(kernels.doubled, empty(2**30), ones(64), 64).tolist())
+    assert [it.kind for it in report.findings] == ["uninitialised"]
+
+
+def test_torch_compile_is_noted_only_once_its_function_is_called():
+    with kc.sanitize(back_end=False) as idle:
+        torch.compile(dynamic=True)(lambda: 1)
+    with kc.sanitize(back_end=False) as called:
+        assert torch.compile(dynamic=True)(lambda: 1)() == 1
+    assert ["torch.compile" in str(it) for it in (idle, called)] == [False, True]
 
 
 def test_a_comment_with_a_reason_silences_a_finding_and_lets_the_access_happen():

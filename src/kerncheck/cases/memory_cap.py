@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)
+
 _STATUS = Path("/proc/self/statm")
 _is_capped = False
 
@@ -55,10 +57,9 @@ def shift_cap(size: int) -> None:
 
 def sparse(size: int) -> mmap.mmap:
     """Zeros that take no memory, and count against no limit, until they are written."""
-    unreserved = getattr(mmap, "MAP_NORESERVE", 0x4000)
     shift_cap(size)
     try:
-        memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | unreserved)
+        memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | NO_RESERVE)
     except OSError as error:
         shift_cap(-size)
         raise MemoryError(f"cannot map {size >> 30} GiB of address space") from error

@@ -16,9 +16,11 @@ from kerncheck._compat.triton import JITCallable
 from kerncheck.emulation.machine.memory import Extent, contents
 from kerncheck.emulation.triton.bound import Bound, settings
 from kerncheck.reports.text import clipped
+from kerncheck.sanitizer import marks
 from kerncheck.sanitizer.launcher import Ran
 from kerncheck.sanitizer.manifest import (
     MANIFEST,
+    MARKS,
     MOST_KEPT,
     VERSION,
     Buffer,
@@ -104,13 +106,18 @@ class Capture:
         start, stop = extent
         lead = start % ALIGNMENT
         own = [uses for view, uses in ran.views if start <= view.region.start < stop] if ran else []
-        if stop - start > MOST_KEPT or not any(it.reads or it.updates for it in own):
-            return Buffer(lead + stop - start, is_poison=bool(own) and stop - start <= MOST_KEPT)
+        is_read = any(it.reads or it.updates for it in own)
+        if stop - start > MOST_KEPT or not is_read:
+            return Buffer(lead + stop - start, is_poison=bool(own) and not is_read)
         values = np.concatenate([np.zeros(lead, np.uint8), contents(Region("", start, stop))])
         for (first, last), before in ran.initial.items() if ran else ():
             if start <= first and last <= stop:
                 values[lead + first - start : lead + last - start] = before
         self._files[file := f"buffer{number}.bin"] = values.tobytes()
+        for view, _ in ran.views if ran else ():
+            if start <= view.region.start < stop and view.storage in marks.kept:
+                own_marks = marks.kept[view.storage][start - view.storage.data_ptr() :]
+                self._files[file + MARKS] = bytes(lead) + own_marks[: stop - start].tobytes()
         return Buffer(len(values), file)
 
 

@@ -4,7 +4,7 @@ import linecache
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -91,6 +91,22 @@ class Scene(ABC):
         capture = self._capture(unwritten) if is_new else None
         return Suspect(self.log, key, finding, capture)
 
+    def confirm(self, faults: Iterable[Fault]) -> None:
+        """Those of the launch, of which stray accesses come first.
+
+        A sum that lacks its atomic races with itself in three ways, and a line that overruns its
+        part races with the next program. Each is one finding.
+        """
+        told = set[str]()
+        for fault in faults:
+            sites = {fault.site, fault.other_site} - {""}
+            if fault.kind == "race" and not told.isdisjoint(sites):
+                told |= sites
+                continue
+            (suspect := self.suspect(fault)).confirm()
+            is_stray = fault.kind == "out-of-bounds" and not suspect.finding.reason
+            told |= sites if is_stray or fault.kind == "race" else set()
+
     @abstractmethod
     def _arguments(self) -> dict[str, str]:
         """In words, by name."""
@@ -111,15 +127,6 @@ class Scene(ABC):
     @cached_property
     def _callers(self) -> tuple[Site, Site]:
         return python_callers()
-
-
-def distinct(faults: Iterable[Fault]) -> Iterator[Fault]:
-    """A sum that lacks its atomic races with itself in three ways, and is one finding."""
-    racing = set[str]()
-    for fault in faults:
-        if fault.kind != "race" or racing.isdisjoint(sites := (fault.site, fault.other_site)):
-            yield fault
-        racing.update(sites if fault.kind == "race" else ())
 
 
 def python_callers() -> tuple[Site, Site]:

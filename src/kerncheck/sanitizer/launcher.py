@@ -6,18 +6,19 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from kerncheck.emulation.machine import launch
+from kerncheck.emulation.machine.backups import Backup, Contents
 from kerncheck.emulation.machine.continuing import Continuing, Derailed
 from kerncheck.emulation.machine.coverage import Coverage
 from kerncheck.emulation.machine.execution import Aborted, Event, Grid
 from kerncheck.emulation.machine.memory import Memory, contents
 from kerncheck.emulation.machine.program import Probe, Program, Uses
-from kerncheck.emulation.machine.reruns import Contents, Snapshot
 from kerncheck.emulation.machine.shadows import Shadows
 from kerncheck.emulation.machine.state import Cause
 from kerncheck.emulation.triton.bound import Bound
 from kerncheck.emulation.triton.launch import Launcher
 from kerncheck.emulation.triton.specialisations import translated
 from kerncheck.emulation.triton.translate import Translation, Variant
+from kerncheck.sanitizer import marks
 from kerncheck.sanitizer.spans import View
 from kerncheck.sanitizer.views import Views
 from kerncheck.sanitizer.watching import UNLIMITED_STEPS, Watching
@@ -58,6 +59,8 @@ class SanitizingLauncher(Launcher):
         watching = Watching(bound.name, "program")
         outcome = launch.run(self._steps, seen := Coverage(), follows_poison=True, watcher=watching)
         (program,) = seen
+        for view in views:
+            marks.unmark_written(view.storage, outcome.shadows)
         events = [
             Event(
                 Probe("writes", store),
@@ -77,18 +80,24 @@ class SanitizingLauncher(Launcher):
         arguments, count = self._arguments(bound, program), grid[0] * grid[1] * grid[2]
         memory, seen = arguments.memory, self._coverage
         self._views.describe(memory)
+        marked = self._views.mark(memory)
         if memory.is_huge:
             program = self._translated(bound, watches_wraps=True).program
         execution = Continuing(watching, program, memory, arguments.words, grid, self._steps)
-        snapshot = Snapshot(execution.track_races() if count > 1 else Shadows(memory))
+        if count > 1:
+            execution.track_races()
+        initial = (execution.backup or Backup(Shadows(memory))).initial
         uses = dict(zip(memory.regions, memory.uses, strict=True))
         views = [(it, uses[it.region]) for it in self._views.given]
-        ran = self.ran = Ran(program, memory, views, snapshot.initial)
+        ran = self.ran = Ran(program, memory, views, initial)
         resident = bound.source.target.resident_blocks
         try:
             execution.run(0, count, seen[program], resident)
-            undo = None if execution.faults else snapshot
-            ran.faults, ran.events = launch.findings(execution, undo, count, resident)
+            ran.faults, ran.events = (
+                launch.split(execution)  # A rerun would stop at the stray access.
+                if execution.faults
+                else launch.findings(execution, count, resident)
+            )
             ran.is_whole = not execution.faults
         except (Aborted, Derailed, KeyboardInterrupt) as stop:
             ran.faults, ran.events = launch.split(execution)
@@ -96,6 +105,8 @@ class SanitizingLauncher(Launcher):
                 raise
             ran.faults += [stop.fault] if isinstance(stop, Aborted) else []
         finally:
+            if marked and any(it.is_of_poison for it in ran.events):
+                marks.kept.update(marked)
             if execution.faults:
                 ran.faults[:0] = execution.faults.values()
                 del seen[program]  # It says which accesses drop their stray lanes.

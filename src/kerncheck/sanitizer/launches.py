@@ -17,7 +17,7 @@ from kerncheck.runners.triton.misfits import DOES_NOT_FIT, misfit
 from kerncheck.runners.triton.routing import intercept, launch_emulated, stand_in
 from kerncheck.runners.triton.tuning import Tuning
 from kerncheck.sanitizer import examples, uninitialised
-from kerncheck.sanitizer.findings import Suspect, distinct
+from kerncheck.sanitizer.findings import Suspect
 from kerncheck.sanitizer.launcher import Ran, SanitizingLauncher
 from kerncheck.sanitizer.log import Log
 from kerncheck.sanitizer.tensors import UNRELIABLE, ProgramTensors
@@ -152,13 +152,12 @@ class Launches(Patches):
             return
         record.launches[scene.bound.name] += 1
         if ran.faults or ran.events:
-            for fault in self._distinct_faults(ran):
-                scene.suspect(fault).confirm()
+            scene.confirm(self._faults(ran))
         uninitialised.follow(scene, ran, tensors)
         if tensors.freed:
             tensors.confirm_unread(living_too=False)
 
-    def _distinct_faults(self, ran: Ran) -> Iterator[Fault]:
+    def _faults(self, ran: Ran) -> Iterator[Fault]:
         trace = self._trace
         for event in ran.events:
             site = event.probe.site
@@ -171,7 +170,7 @@ class Launches(Patches):
                 record_event(trace, event)
         hints, trace.faults = {it.site: it for it in trace.faults}, []
         yield from hints.values()
-        yield from distinct(ran.faults)
+        yield from ran.faults
 
 
 class _OneConfig(Tuning):

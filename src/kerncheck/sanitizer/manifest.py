@@ -7,6 +7,8 @@ from kerncheck.storage.documents import Versioned
 VERSION = 1
 MANIFEST, CUDA_MANIFEST = "launch.json", "cuda_launch.json"
 MANIFEST_MEBIBYTES = 1
+MARKS = ".marks"
+"""After the name of a buffer's file, for one that says which of its bytes are poison."""
 MOST_KEPT = 1 << 26
 """In bytes. A larger buffer is replayed as zeros."""
 

@@ -5,7 +5,6 @@ padding often does. It is one when it reaches a result: when Python gets it, or 
 in a tensor that nothing goes on to read.
 """
 
-import ctypes
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,24 +18,21 @@ from torch import Tensor, UntypedStorage
 from kerncheck._compat.torch import tree_map_only
 from kerncheck.emulation.fake_cuda.places import Place
 from kerncheck.emulation.fake_cuda.tensors import ALLOCATORS, CudaTensors, tensors_among
-from kerncheck.emulation.machine.uninitialised import POISON, is_followed, word_of
+from kerncheck.sanitizer import marks
+from kerncheck.sanitizer.findings import Suspect, with_source
+from kerncheck.sanitizer.marks import can_hold, holds_poison, is_plain
+from kerncheck.sanitizer.spans import View
 from kerncheck.tracing.sites import Site, current_site
-from kerncheck.tracing.trace import Fault, Region
-
-MOST_POISONED = 1 << 28
-"""In bytes. A larger tensor is left as it is, and may never be touched."""
+from kerncheck.tracing.trace import Fault
 
 _EXPORTS = {
     *("item", "tolist", "numpy", "__array__", "__bool__", "__int__", "__float__", "__index__"),
     *("__repr__", "__format__", "__reduce_ex__", "equal", "allclose", "is_nonzero"),
 }
+_SELECTIONS = {"__getitem__", "index_select", "gather"}
 _COPIES = {"clone", "contiguous", "to", "type", "float", "half", "bfloat16", "cat", "stack"}
-_COPIES |= {"reshape", "flatten", "__getitem__", "index_select", "gather", "pad", "type_as"}
+_COPIES |= {"reshape", "flatten", "pad", "type_as", *_SELECTIONS}
 _BACKWARDS = {Tensor.backward, torch.autograd.backward, torch.autograd.grad}
-_WORDS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
-_PATTERNS = {size: word_of(POISON, size) for size in _WORDS}
-_POISON = np.uint16(POISON)
-_BLOCK = POISON.to_bytes(2, "little") * (1 << 15)
 
 
 @dataclass
@@ -66,15 +62,18 @@ class PoisonedTensors(CudaTensors):
             self._latest = None
         result = super().compute(func, args, kwargs, place)
         if func in ALLOCATORS:
-            if "out" not in kwargs and _can_hold(result) and 0 < result.nbytes <= MOST_POISONED:
-                storage = result.untyped_storage()
-                _fill(storage.data_ptr(), storage.nbytes())
-                self.allocated[storage] = current_site()
-        elif func is Tensor.clone and _can_hold(result):  # As a transfer to the GPU is.
-            site = self.allocated.get(args[0].untyped_storage())
-            self.allocated.update({result.untyped_storage(): site} if site else {})
+            if "out" not in kwargs and can_hold(result) and result.nbytes:
+                marks.poison_all(result)
+                self.allocated[result.untyped_storage()] = current_site()
+        elif func is Tensor.clone and can_hold(result):  # As a transfer to the GPU is.
+            if site := self.allocated.get(args[0].untyped_storage()):
+                self.allocated[result.untyped_storage()] = site
+                if marks.is_narrow(result):
+                    marks.poison(result, marks.poisoned(args[0]))
         elif func in _BACKWARDS and self._latest:
             self._look_at_gradients(self._latest, args[0], result)
+        elif marks.kept:
+            _keep_marks(func, args, kwargs, result)
         if self.origins and func not in _BACKWARDS:
             self._follow(func, args, kwargs, result)
         return result
@@ -87,7 +86,34 @@ class PoisonedTensors(CudaTensors):
         if any(map(holds_poison, grads)):
             origin.confirm(current_site())
 
-    def hold(self, storage: UntypedStorage, origin: Origin) -> None:
+    def follow_write(
+        self, view: View, stored: Suspect | None, blame: Callable[[Fault], Suspect] | None
+    ) -> None:
+        """After a launch. Poison in what it writes is only a suspect, until it reaches a result.
+
+        Args:
+            stored: The finding, if it has stored values there that depend on poison.
+            blame: Makes the finding for elements that it has left, if it has written any.
+        """
+        tensor, storage, _ = view
+        origin, site = self.origins.get(storage), self.allocated.get(storage)
+        if stored:
+            self._hold(storage, Origin(stored.confirm, True))
+        elif not (origin or site):
+            return
+        elif not holds_poison(tensor):
+            if tensor.nbytes >= storage.nbytes() and tensor.is_contiguous():
+                self._release(storage)
+        elif site and blame and not (origin and origin.is_unread):
+            suspect = blame(_unwritten(view))
+            suspect.finding.allocation = with_source(site)
+            self._hold(storage, Origin(suspect.confirm, False))
+
+    def follow_read(self, storage: UntypedStorage) -> None:
+        if origin := self.origins.get(storage):
+            origin.is_unread = False
+
+    def _hold(self, storage: UntypedStorage, origin: Origin) -> None:
         self._latest = origin
         if old := self.origins.get(storage):
             old.confirm, old.is_unread = origin.confirm, origin.is_unread
@@ -95,9 +121,10 @@ class PoisonedTensors(CudaTensors):
             self.origins[storage] = origin
             finalize(storage, self.freed.append, origin).atexit = False
 
-    def release(self, storage: UntypedStorage) -> None:
+    def _release(self, storage: UntypedStorage) -> None:
         """It holds no poison any more."""
         self.allocated.pop(storage, None)
+        marks.kept.pop(storage, None)
         if origin := self.origins.pop(storage, None):
             origin.is_unread = False
 
@@ -109,7 +136,7 @@ class PoisonedTensors(CudaTensors):
                 origin.confirm(Site())
 
     def _follow(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> None:
-        given = [it for it in tensors_among([*args, *kwargs.values()]) if _is_plain(it)]
+        given = [it for it in tensors_among([*args, *kwargs.values()]) if is_plain(it)]
         sources = [(it, own) for it in given if (own := self.origins.get(it.untyped_storage()))]
         name = getattr(func, "__name__", "")
         results = args[:1] if name == "__setitem__" else tensors_among([result])
@@ -117,9 +144,10 @@ class PoisonedTensors(CudaTensors):
         if not sources or reads_no_values or not (results or name in _EXPORTS):
             return
         old = {id(it.untyped_storage()) for it in given}
-        new = [it for it in results if _is_plain(it) and id(it.untyped_storage()) not in old]
-        if results and not new:
-            self._follow_in_place(sources, [it for it in results if _is_plain(it)])
+        new = [it for it in results if is_plain(it) and id(it.untyped_storage()) not in old]
+        # To copy a huge tensor, as `_dependence` does, would take memory for all of it.
+        if results and (not new or (name in _SELECTIONS and marks.is_huge(given[0]))):
+            self._follow_by_value(sources, [it for it in results if is_plain(it)])
             return
         origin = next((own for tensor, own in sources if holds_poison(tensor)), None)
         is_computed = bool(origin and origin.is_unread) or name not in _COPIES
@@ -129,13 +157,13 @@ class PoisonedTensors(CudaTensors):
             origin.confirm(current_site())
         elif origin:
             for tensor, depends in zip(results, _dependence(func, args, kwargs), strict=False):
-                if depends is None or (depends.any() and not _can_hold(tensor)):
+                if depends is None or (depends.any() and not can_hold(tensor)):
                     origin.confirm(current_site())
                 elif depends.any():
-                    _bits(tensor)[depends] = _PATTERNS[tensor.itemsize]
-                    self.hold(tensor.untyped_storage(), Origin(origin.confirm, is_computed))
+                    marks.poison(tensor, depends.numpy())
+                    self._hold(tensor.untyped_storage(), Origin(origin.confirm, is_computed))
 
-    def _follow_in_place(
+    def _follow_by_value(
         self, sources: Sequence[tuple[Tensor, Origin]], results: Sequence[Tensor]
     ) -> None:
         """A view has the poison that it shows. A copy keeps it, and so does arithmetic on a NaN."""
@@ -145,42 +173,34 @@ class PoisonedTensors(CudaTensors):
                 if storage is not tensor.untyped_storage():
                     is_unread, origin.is_unread = origin.is_unread, False
                     if holds_poison(result):
-                        self.hold(storage, Origin(origin.confirm, is_unread))
+                        self._hold(storage, Origin(origin.confirm, is_unread))
+                    elif tensor.dtype == torch.bool and holds_poison(tensor):  # It is a mask.
+                        origin.confirm(current_site())
                 elif origin.is_unread:
                     origin.is_unread = holds_poison(result)
 
 
-def may_hold_poison(region: Region) -> bool:
-    """A quick look, which clears most small tensors."""
-    size = region.stop - region.start
-    if size > len(_BLOCK) or size % 2:
-        return True
-    words = np.frombuffer(ctypes.string_at(region.start, size), np.uint16)
-    return bool(np.count_nonzero(words == _POISON))
+def _keep_marks(func: Any, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> None:
+    """After any call, which may have written to a tensor in place."""
+    name = getattr(func, "__name__", "")
+    is_in_place = name.startswith("__i") or (name.endswith("_") and not name.endswith("__"))
+    if name == "__setitem__" and is_plain(args[0]):
+        marks.unmark(args[0], args[1])
+    elif (is_in_place and name != "set_") or "out" in kwargs:
+        for tensor in filter(is_plain, tensors_among([result])):
+            marks.unmark(tensor)
+            if name == "copy_" and marks.is_narrow(tensor):
+                for source in filter(holds_poison, tensors_among(args[1:2])):
+                    marks.poison(tensor, np.broadcast_to(marks.poisoned(source), tensor.shape))
 
 
-def holds_poison(tensor: Tensor) -> bool:
-    return bool(poisoned(tensor).any())
-
-
-def poisoned(tensor: Tensor) -> np.ndarray:
-    """Which elements hold poison."""
-    if not _can_hold(tensor):
-        return np.zeros(0, bool)
-    return np.asarray(_bits(tensor).numpy() == _PATTERNS[tensor.itemsize])
-
-
-def cleanse(tensor: Tensor) -> Tensor:
-    """Puts zeros in place of its poison."""
-    if (marks := poisoned(tensor)).any():
-        _bits(tensor).numpy()[marks] = 0
-    return tensor
-
-
-def unwritten(region: Region, marks: np.ndarray) -> Fault:
-    first = ", ".join(map(str, np.unravel_index(marks.argmax(), marks.shape)))
-    text = f"leaves {marks.sum():,} of {marks.size:,} elements of `{region.name}` unwritten"
-    text += f", from [{first}], and the program uses them"
+def _unwritten(view: View) -> Fault:
+    what = f"elements of `{view.region.name}` unwritten"
+    if not marks.is_huge(view.tensor):
+        left = marks.poisoned(view.tensor)
+        first = ", ".join(map(str, np.unravel_index(left.argmax(), left.shape)))
+        what = f"{left.sum():,} of {left.size:,} {what}, from [{first}]"
+    text = f"leaves {what}, and the program uses them"
     return Fault("unwritten", text, heading="uninitialised memory")
 
 
@@ -193,28 +213,6 @@ def _leaves(outputs: Sequence[Tensor]) -> list[Tensor]:
     return [it.variable for it in nodes if hasattr(it, "variable")]
 
 
-def _fill(start: int, size: int) -> None:
-    for at in range(0, size, len(_BLOCK)):
-        ctypes.memmove(start + at, _BLOCK, min(size - at, len(_BLOCK)))
-
-
-def _is_plain(tensor: Tensor) -> bool:
-    is_python = type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
-    return (
-        not is_python and tensor.is_cpu and tensor.layout == torch.strided and not tensor.is_nested
-    )
-
-
-def _can_hold(tensor: Tensor) -> bool:
-    dtype = tensor.dtype
-    is_real = not dtype.is_complex and is_followed(dtype.itemsize, dtype.is_floating_point)
-    return is_real and _is_plain(tensor)
-
-
-def _bits(tensor: Tensor) -> Tensor:
-    return tensor.data.view(_WORDS[tensor.itemsize])
-
-
 def _dependence(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Tensor | None]:
     """For each result, the elements that change with the poison, unless its shape does."""
 
@@ -224,5 +222,5 @@ def _dependence(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[
             return tensors_among([func(*own_args, **own_kwargs)])
 
     # Both have copies, since a sum's order may depend on the layout.
-    pairs = zip(results(Tensor.clone), results(lambda it: cleanse(it.clone())), strict=True)
+    pairs = zip(results(Tensor.clone), results(marks.cleansed), strict=True)
     return [(a != b) & ((a == a) | (b == b)) if a.shape == b.shape else None for a, b in pairs]

@@ -4,15 +4,17 @@ from collections import namedtuple
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import triton
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
+from kerncheck.emulation.machine.shadows import zeros
 from kerncheck.errors import UsageError
+from kerncheck.sanitizer import marks
 from kerncheck.sanitizer.definitions import define
-from kerncheck.sanitizer.manifest import MOST_KEPT, Buffer, Function, Manifest, Value, View
-from kerncheck.sanitizer.poison import MOST_POISONED
+from kerncheck.sanitizer.manifest import MARKS, MOST_KEPT, Buffer, Function, Manifest, Value, View
 from kerncheck.storage.documents import inside, read_within
 
 
@@ -43,19 +45,25 @@ class Replay:
             torch.equal(result, result)  # As the program used it.
 
     def _storage(self, buffer: Buffer) -> torch.UntypedStorage:
-        words = torch.empty(-(-buffer.size // 8), dtype=torch.int64, device="cuda")
+        size = -(-buffer.size // 8) * 8
+        if not (buffer.file or buffer.is_poison):
+            return torch.from_numpy(zeros(size)).untyped_storage()
+        whole = torch.empty(size, dtype=torch.uint8, device="cuda")
         if buffer.file:
-            content = bytearray(
-                read_within(inside(self._folder, buffer.file), (MOST_KEPT >> 20) + 1)
-            )
-            if len(content) != buffer.size:
-                raise UsageError(f"{buffer.file} has {len(content)} bytes; expected {buffer.size}")
-            words.view(torch.uint8)[: buffer.size].copy_(
-                torch.frombuffer(content, dtype=torch.uint8)
-            )
-        elif not buffer.is_poison and buffer.size <= MOST_POISONED:  # A larger one has new pages.
-            words.zero_()
-        return words.untyped_storage()
+            values = self._read(buffer.file, buffer.size)
+            whole[: buffer.size] = torch.from_numpy(values)
+            if inside(self._folder, buffer.file + MARKS).exists():
+                # They are those of after the launch.
+                own = self._read(buffer.file + MARKS, buffer.size)
+                is_poison = values == marks.pattern(buffer.size)
+                marks.kept[whole.untyped_storage()][: buffer.size] = own * is_poison
+        return whole.untyped_storage()
+
+    def _read(self, file: str, size: int) -> np.ndarray:
+        content = bytearray(read_within(inside(self._folder, file), (MOST_KEPT >> 20) + 1))
+        if len(content) != size:
+            raise UsageError(f"{file} has {len(content)} bytes; expected {size}")
+        return np.frombuffer(content, np.uint8)
 
     def _values(self, values: dict[str, Value]) -> dict[str, Any]:
         return {name: self._value(it) for name, it in values.items()}

@@ -1,6 +1,7 @@
 """Where a tensor's elements lie."""
 
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from torch import Tensor, UntypedStorage
 
@@ -17,6 +18,29 @@ class View(NamedTuple):
     tensor: Tensor
     storage: UntypedStorage
     region: Region
+
+
+class TakenSpans:
+    """The part of each storage whose address the program has taken. It keeps none alive."""
+
+    def __init__(self) -> None:
+        self._spans: WeakKeyDictionary[UntypedStorage, Extent] = WeakKeyDictionary()
+
+    def add(self, tensor: Tensor) -> bool:
+        """Whether that is more than before."""
+        storage, (start, stop) = tensor.untyped_storage(), span(tensor)
+        if (old := self._spans.get(storage)) and _is_in(storage, old):
+            start, stop = min(start, old[0]), max(stop, old[1])
+        self._spans[storage] = start, stop
+        return (start, stop) != old
+
+    def items(self) -> list[tuple[UntypedStorage, Extent]]:
+        return [it for it in self._spans.items() if _is_in(*it)]
+
+
+def _is_in(storage: UntypedStorage, extent: Extent) -> bool:
+    """A storage that has been resized since is somewhere else."""
+    return storage.data_ptr() <= extent[0] and extent[1] <= storage.data_ptr() + storage.nbytes()
 
 
 def format_name(tensor: Tensor) -> str:

@@ -4,6 +4,8 @@ import os
 import threading
 import time
 from collections.abc import Callable, Sequence
+from functools import partial, wraps
+from inspect import isfunction, ismethod
 from typing import Any
 
 import torch
@@ -36,9 +38,20 @@ def for_torch(patches: Patches, note: Note) -> ProgramTensors:
         note(TIMINGS)
         return 1000 * (end_event.seconds - event.seconds)
 
-    def noted_compile(*args: Any, **kwargs: Any) -> Any:
-        note(EAGER)
-        return compile_(*args, **kwargs)
+    def noted_compile(model: Any = None, **options: Any) -> Any:
+        if model is None:
+            return partial(noted_compile, **options)
+        compiled: Any = compile_(model, **options)
+        if not (isfunction(model) or ismethod(model)):  # A wrapper would hide its attributes.
+            note(EAGER)
+            return compiled
+
+        @wraps(compiled)
+        def noted(*args: Any, **kwargs: Any) -> Any:
+            note(EAGER)
+            return compiled(*args, **kwargs)
+
+        return noted
 
     def restore(storage: Any, location: str) -> Any:
         return real_restore(storage, "cpu" if location.startswith("cuda") else location)

@@ -10,8 +10,9 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from kerncheck.emulation.fake_cuda.places import Place
 from kerncheck.emulation.fake_cuda.tensors import tensors_among
+from kerncheck.sanitizer.marks import cleanse
 from kerncheck.sanitizer.overrides import Overrides
-from kerncheck.sanitizer.poison import PoisonedTensors, cleanse
+from kerncheck.sanitizer.poison import PoisonedTensors
 
 UNRELIABLE = "a launch gets the results of one that was not checked"
 

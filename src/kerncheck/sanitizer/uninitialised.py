@@ -1,54 +1,37 @@
 """Says where the poison that a launch leaves in its tensors has come from."""
 
 import re
+from functools import partial
 
 from kerncheck.emulation.machine.execution import Event
 from kerncheck.emulation.machine.memory import name_of
-from kerncheck.sanitizer.findings import with_source
+from kerncheck.sanitizer.findings import Suspect
 from kerncheck.sanitizer.launcher import Ran
-from kerncheck.sanitizer.poison import (
-    Origin,
-    PoisonedTensors,
-    cleanse,
-    holds_poison,
-    may_hold_poison,
-    poisoned,
-    unwritten,
-)
+from kerncheck.sanitizer.marks import cleanse, holds_poison
+from kerncheck.sanitizer.poison import PoisonedTensors
 from kerncheck.sanitizer.triton_scene import TritonScene
-from kerncheck.tracing.sites import Site
 from kerncheck.tracing.statements import source_of
 from kerncheck.tracing.trace import Fault
 
 
 def follow(scene: TritonScene, ran: Ran, tensors: PoisonedTensors) -> None:
-    """After a launch. Poison in what it writes is only a suspect, until it reaches a result."""
+    """After a launch."""
     events = [it for it in ran.events if it.is_of_poison] if ran.events else ()
     stores = {ran.memory.regions[it.tag]: it for it in events} if events else {}
     is_told = not ran.is_whole or ran.memory.regions[0] in stores  # That of an event with no tag.
     if tensors.origins:
         for view, uses in ran.views:
-            if (uses.reads or uses.updates) and (origin := tensors.origins.get(view.storage)):
-                origin.is_unread = False
+            if uses.reads or uses.updates:
+                tensors.follow_read(view.storage)
     for view, uses in ran.views:
         if not (uses.writes or uses.updates):
             continue
-        tensor, storage, region = view
-        event, site = stores.get(region), tensors.allocated.get(storage)
-        if not (event or site or storage in tensors.origins):
-            continue
-        if is_told:  # What that fault has left undone is no second one.
-            cleanse(tensor)
-        elif event:
-            tensors.hold(storage, Origin(scene.suspect(fault_of(event, ran)).confirm, True))
-        elif may_hold_poison(region) and (marks := poisoned(tensor)).any():
-            if site and not (storage in tensors.origins and tensors.origins[storage].is_unread):
-                store = _store_of(scene, ran, region.name)
-                suspect = scene.suspect(unwritten(region, marks), store, region.name)
-                suspect.finding.allocation = with_source(site)
-                tensors.hold(storage, Origin(suspect.confirm, False))
-        elif tensor.nbytes >= storage.nbytes() and tensor.is_contiguous():
-            tensors.release(storage)
+        event, storage = stores.get(view.region), view.storage
+        if not is_told:
+            stored = scene.suspect(fault_of(event, ran)) if event else None
+            tensors.follow_write(view, stored, partial(_blame, scene, ran, view.region.name))
+        elif event or storage in tensors.allocated or storage in tensors.origins:
+            cleanse(view.tensor)  # What that fault has left undone is no second one.
 
 
 def fault_of(event: Event, ran: Ran) -> Fault:
@@ -66,8 +49,9 @@ def fault_of(event: Event, ran: Ran) -> Fault:
     return Fault("uninitialised", text, str(read))
 
 
-def _store_of(scene: TritonScene, ran: Ran, name: str) -> Site:
+def _blame(scene: TritonScene, ran: Ran, name: str, unwritten: Fault) -> Suspect:
     """The only store, or the only one that names the argument; or else the kernel's heading."""
     stores = {it.site for it in ran.program.probes if it.kind == "writes"}
     named = {it for it in stores if re.search(rf"\b{re.escape(name)}\b", source_of(it))}
-    return next((it.pop() for it in (stores, named) if len(it) == 1), scene.bound.site)
+    site = next((it.pop() for it in (stores, named) if len(it) == 1), scene.bound.site)
+    return scene.suspect(unwritten, site, name)

@@ -3,16 +3,17 @@
 import math
 from collections.abc import Mapping
 from functools import lru_cache
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from torch import Tensor, UntypedStorage
 
 from kerncheck._compat.torch import no_function_modes
-from kerncheck.emulation.machine.memory import Extent, Members, Memory
+from kerncheck.emulation.machine.memory import Members, Memory
+from kerncheck.emulation.machine.shadows import zeros
 from kerncheck.emulation.machine.state import LANES
 from kerncheck.emulation.triton.arguments import Tensors
-from kerncheck.sanitizer.spans import View, length_of, span
+from kerncheck.sanitizer import marks
+from kerncheck.sanitizer.spans import TakenSpans, View, length_of, span
 from kerncheck.tracing.trace import Region
 
 MOST_FLAGS = 1 << 24
@@ -26,23 +27,20 @@ class Views(Tensors):
         """`restrided` has, for some views, the tensor whose elements they may reach."""
         super().__init__(lambda address: None)
         self._restrided = restrided
-        self._spans: WeakKeyDictionary[UntypedStorage, Extent] = WeakKeyDictionary()
-        """Of the views whose addresses the program has taken."""
+        self._taken = TakenSpans()
         self.given: list[View] = []
         """To the present launch."""
 
     def expose(self, tensor: Tensor) -> None:
         with no_function_modes.value():
             if type(tensor).__torch_dispatch__ is Tensor.__torch_dispatch__ and tensor.is_cpu:
-                (start, stop), storage = span(tensor), tensor.untyped_storage()
-                low, high = self._spans.get(storage, (start, stop))
-                self._spans[storage] = min(low, start), max(high, stop)
+                self._taken.add(tensor)
 
     def is_exposed(self, region: Region) -> bool:
-        return any(start < region.stop and region.start < stop for start, stop in self._exposures())
+        return any(it[0] < region.stop and region.start < it[1] for _, it in self._taken.items())
 
     def holding(self, address: int) -> Region | None:
-        found = (Region("", *it) for it in self._exposures() if it[0] <= address < it[1])
+        found = (Region("", *it) for _, it in self._taken.items() if it[0] <= address < it[1])
         return next(found, None) or super().holding(address)
 
     def extent(self, tensor: Tensor, name: str, address: int) -> Region:
@@ -63,12 +61,22 @@ class Views(Tensors):
         if len({id(it.storage) for it in self.given}) < len({it.region[1:] for it in self.given}):
             memory.join_overlaps()
 
-    def _exposures(self) -> list[Extent]:
-        """A storage that has been resized since is somewhere else."""
-        spans = self._spans.items()
-        return [
-            it for own, it in spans if 0 <= it[0] - own.data_ptr() <= own.nbytes() - it[1] + it[0]
-        ]
+    def mark(self, memory: Memory) -> dict[UntypedStorage, np.ndarray]:
+        """Tells it where marks are. Gives them, with new ones where it may store narrow poison."""
+        found: dict[UntypedStorage, np.ndarray] = {}
+        for view in self.given if marks.kept else ():
+            marks.marks_of(view.tensor)  # Any that cannot be trusted go first.
+        for tensor, storage, region in self.given:
+            if marks.kept and storage in marks.kept:
+                found[storage] = marks.kept[storage]
+            elif marks.is_narrow(tensor) and not marks.is_huge(storage):
+                is_written = memory.uses[memory.regions.index(region)].writes
+                found |= {storage: zeros(storage.nbytes())} if is_written else {}
+        for _, storage, region in self.given if found else ():
+            if storage in found:
+                distance = found[storage].ctypes.data - storage.data_ptr()
+                memory.marks[memory.regions.index(region)] = distance
+        return found
 
 
 @lru_cache(maxsize=16)

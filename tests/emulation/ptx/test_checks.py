@@ -39,7 +39,8 @@ class Tensors:
         words = np.array([*(it.start for it in self.regions), 1024], np.uint64)
         configuration = Configuration((2, 1, 1), (64, 1, 1), 256, kernel.name == "whole_grid")
         coverage = Coverage() if coverage is None else coverage
-        return run(kernel, configuration, words.tobytes(), self, Steps(10**4), coverage, **options)
+        given = kernel, configuration, words.tobytes(), self, Steps(10**4), coverage
+        return run(*given, most_resident=16, **options)
 
 
 class Watcher:

@@ -287,6 +287,37 @@ def test_a_read_races_only_if_its_value_is_used(use, shift):
         assert x.tolist() == [1, 1, *[2 if use == "mask" else 6] * 6, 1, 1]
 
 
+@triton.jit
+def add_first(x, stride, used, IS_ATOMIC: tl.constexpr):
+    """Each program reads its own element and the next one's, and uses the first `used`."""
+    lanes, own = tl.arange(0, 2), x + tl.program_id(0) * stride
+    total = tl.sum(tl.where(lanes < used, tl.load(own + lanes * stride), 0))
+    if IS_ATOMIC:
+        tl.atomic_add(own, total)
+    else:
+        tl.store(own, tl.load(own) + total)
+
+
+@pytest.mark.parametrize("used", [1, 2])
+@pytest.mark.parametrize(("is_atomic", "stride"), [(True, 3), (True, 2**25), (False, 2**25)])
+def test_so_too_with_atomics_and_in_a_huge_tensor(is_atomic, stride, used):
+    x = gibibytes(1).view(torch.float32) if stride > 3 else torch.zeros(10)
+    x[: 4 * stride : stride] = 1
+    with interpreted() as trace:
+        add_first[(3,)](x, stride, used, is_atomic)
+    assert bool(trace.faults) == (used == 2)
+    assert x[: 4 * stride : stride].tolist() == [1 + used] * 3 + [1]
+
+
+def test_a_read_of_what_others_add_to_races_even_in_the_last_program():
+    @triton.jit
+    def kernel(total, out):
+        tl.store(out, tl.load(total), tl.program_id(0) == 2)
+        tl.atomic_add(total, 1)
+
+    races_of(kernel, torch.zeros(1), torch.zeros(1))
+
+
 @pytest.mark.parametrize(("use", "depends"), [("sum", True), ("where", False), ("other", False)])
 def test_masked_lanes_are_noted_only_if_they_matter(use, depends):
     @triton.jit

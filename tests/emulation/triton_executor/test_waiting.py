@@ -108,3 +108,97 @@ def test_a_program_may_change_memory_while_it_waits():
         kernel[(2,)](flag, tries)
     assert tries > 0
     assert not trace.faults
+
+
+@triton.jit
+def fence(TEXT: tl.constexpr):
+    tl.inline_asm_elementwise(TEXT, "=r", [], tl.int32, False, 1)
+
+
+@triton.jit
+def message(data, flags, out, sent, SEND: tl.constexpr, TAKE: tl.constexpr, HOW: tl.constexpr):
+    if tl.program_id(0) == 0:
+        tl.store(data, 7, cache_modifier=".wt" if HOW == "written through" else "")
+        fence("membar.gl;" if HOW == "fenced" else "fence.acq_rel.cta;")
+        tl.atomic_xchg(flags + sent, 1, sem=SEND, scope="cta" if HOW == "cta" else "gpu")
+        fence("membar.gl;")  # Too late.
+    else:
+        while tl.atomic_add(flags, 0, sem=TAKE) == 0:
+            pass
+        tl.store(out, tl.load(data))
+
+
+@pytest.mark.parametrize(
+    ("send", "take", "how", "lack"),
+    [
+        ("release", "acquire", "", None),
+        ("release", "relaxed", "", None),  # No cache can have an older value.
+        ("relaxed", "relaxed", "fenced", None),
+        ("relaxed", "acquire", "written through", None),
+        ("relaxed", "acquire", "", "does not release"),
+        ("acquire", "acquire", "", "does not release"),
+        ("acq_rel", "acquire", "cta", "does not release"),
+    ],
+)
+def test_a_store_is_published_only_by_a_release(send, take, how, lack):
+    data, flags, out = (torch.zeros(1, dtype=torch.int32) for _ in range(3))
+    with interpreted() as trace:
+        message[(2,)](data, flags, out, 0, send, take, how)
+    assert [lack in it.message for it in trace.faults] == [True] * bool(lack)
+
+
+def test_a_wait_for_another_element_orders_nothing():
+    data, flags, out = torch.zeros(1), torch.tensor([1, 0, 0], dtype=torch.int32), torch.zeros(1)
+    with interpreted() as trace:
+        message[(2,)](data, flags, out, 2, "release", "acquire", "")
+    assert [it.kind for it in trace.faults] == ["race"]
+
+
+@pytest.mark.parametrize(
+    ("sem", "cache", "races"),
+    [("acquire", "", False), ("relaxed", ".cg", False), ("relaxed", "", True)],
+)
+def test_a_lock_must_acquire_what_may_be_cached(sem, cache, races):
+    @triton.jit
+    def kernel(total, lock, SEM: tl.constexpr, CACHE: tl.constexpr):
+        while tl.atomic_cas(lock, 0, 1, sem=SEM) == 1:
+            pass
+        tl.store(total, tl.load(total, cache_modifier=CACHE) + 1)
+        tl.atomic_xchg(lock, 0, sem="release")
+
+    with interpreted() as trace:
+        kernel[(3,)](torch.zeros(1), torch.zeros(1, dtype=torch.int32), sem, cache)
+    assert ["does not acquire" in it.message for it in trace.faults] == [True] * races
+
+
+def test_the_last_to_count_may_read_sums_and_reset_a_relaxed_counter():
+    @triton.jit
+    def kernel(total, counter, out):
+        early = tl.load(total)
+        tl.atomic_add(total, 2, sem="relaxed")
+        if tl.atomic_add(counter, 1, sem="relaxed") == tl.num_programs(0) - 1:
+            tl.store(out, tl.where(tl.num_programs(0) == 1, early + 2, tl.load(total)))
+            tl.store(counter, 0)
+
+    total, counter, out = (torch.zeros(1, dtype=torch.int32) for _ in range(3))
+    with interpreted() as trace:
+        kernel[(5,)](total, counter, out)
+    assert (out, total, counter, trace.faults) == (10, 10, 0, [])
+
+
+def test_inductors_decoupled_look_back():
+    from torch._inductor.runtime import triton_helpers
+
+    @triton.jit
+    def add(a, b):
+        return a + b
+
+    @triton.jit
+    def kernel(scratch, out, SCAN: tl.constexpr, ADD: tl.constexpr):
+        own = tl.program_id(0)
+        tl.store(out + own, SCAN(scratch, own.to(tl.int64), own, ADD))
+
+    scratch, out = torch.zeros(60, dtype=torch.uint64), torch.zeros(20)
+    with interpreted() as trace:
+        kernel[(20,)](scratch, out, triton_helpers.exclusive_scan_decoupled_lookback_64, add)
+    assert (out[-1], trace.faults) == (sum(range(19)), [])

@@ -12,13 +12,12 @@ from itertools import count
 from operator import attrgetter
 from typing import Literal
 
+from kerncheck.cases.memory_cap import NO_RESERVE
 from kerncheck.emulation.cuda.stacks import Stack, libc, site_of
-from kerncheck.emulation.machine.memory import Allocations, contents
-from kerncheck.emulation.machine.uninitialised import POISON
+from kerncheck.emulation.machine import fresh
+from kerncheck.emulation.machine.memory import Allocations
 from kerncheck.tracing.trace import Fault, Region
 
-MOST_POISONED = 1 << 30
-"""In bytes. A larger allocation is left as zeros, and may never be touched."""
 MOST_MARGIN = 1 << 24
 MOST_HIDDEN = 1 << 18
 """Of each allocation's first bytes. Each page takes time at each launch."""
@@ -30,7 +29,7 @@ HOST = Region("@host", 0, 0)
 
 Kind = Literal["device", "managed", "pinned", "registered", "variable"]
 
-_NO_RESERVE, _ASYNC = 0x4000, 1  # Linux's flags for mmap and msync.
+_ASYNC = 1  # Linux's flag for msync.
 _FIRST = attrgetter("first")
 _MENTION = re.compile(r"(\S+ \w+ (?:past the end|before the start) of )?`(@\w+)`")
 _TARGET = re.compile(
@@ -88,10 +87,9 @@ class DeviceMemory:
 
     def allocate(self, size: int, kind: Kind, made: Stack) -> Allocation:
         margin = -(-min(size, MOST_MARGIN) // mmap.PAGESIZE) * mmap.PAGESIZE
-        mapping = mmap.mmap(-1, size + 2 * margin, mmap.MAP_PRIVATE | _NO_RESERVE)
+        mapping = mmap.mmap(-1, size + 2 * margin, mmap.MAP_PRIVATE | NO_RESERVE)
         start = ctypes.addressof(ctypes.c_char.from_buffer(mapping)) + margin
-        if size <= MOST_POISONED:
-            contents(Region("", start, start + size + size % 2)).view("u2").fill(POISON)
+        (fresh.fill if size <= fresh.MOST_FILLED else fresh.fill_lazily)(start, size)
         self.used += size
         allocation = self.add(Allocation(self.region(start, size), kind, made, margin, mapping))
         self._show(allocation)

@@ -31,6 +31,8 @@ class KernelLaunch:
     parameters: bytes
     stack: Stack
     image: Image
+    most_resident: int
+    """Of its blocks, on the whole card."""
 
     def run(
         self, memory: Reachable, steps: "Steps", coverage: "Coverage", **options: Any
@@ -39,7 +41,7 @@ class KernelLaunch:
         from kerncheck.emulation.ptx.launch import run
 
         given = self.kernel, self.configuration, self.parameters
-        outcome = run(*given, memory, steps, coverage, **options)
+        outcome = run(*given, memory, steps, coverage, most_resident=self.most_resident, **options)
         if outcome.printed:  # In order with what the host prints.
             libc.printf(b"%s", outcome.printed.encode(errors="replace"))
             libc.fflush(None)

@@ -1,7 +1,7 @@
 """Loads, stores and atomics. Each is located first, so a stray one never touches memory."""
 
 from kerncheck import simd
-from kerncheck.emulation.machine import arithmetic, checks, races, tiles, uninitialised
+from kerncheck.emulation.machine import arithmetic, backups, checks, races, tiles, uninitialised
 from kerncheck.emulation.machine.assembler import (
     DTYPES,
     LANE_BITS,
@@ -30,15 +30,21 @@ def load(asm: Assembler, pointers: Tile, mask: Tile | None, other: Tile | None, 
     out, fill = asm.allocate(dtype, layout), tiles.operand(asm, other, layout)
     asm.emit(load_lanes, _twin_load, (access.size,), out, *access.words, *fill)
     access.track(out)
-    uninitialised.follow(asm, out)
+    uninitialised.follow_load(asm, out, access.words)
     return _with_repeats(asm, out)
 
 
 def poll(
-    asm: Assembler, pointers: Tile, mask: Tile | None, other: Tile | None, dtype: str, bits: int
+    asm: Assembler,
+    pointers: Tile,
+    mask: Tile | None,
+    other: Tile | None,
+    dtype: str,
+    bits: int,
+    order: races.Order,
 ) -> Tile:
     """An atomic or volatile load."""
-    found = update(asm, "keep", pointers, mask, dtype, bits)
+    found = update(asm, "keep", pointers, mask, dtype, bits, order)
     if mask is None:
         return found
     return arithmetic.select(asm, mask, found, other or _masked_off(asm, mask, dtype))
@@ -54,6 +60,7 @@ def store(asm: Assembler, pointers: Tile, value: Tile, mask: Tile | None) -> Non
     layout = tiles.common_layout(filter(None, (pointers, value, mask)))
     access = _Access(asm, "writes", pointers, mask, value.dtype, layout)
     words = *access.words, *tiles.operand(asm, value, layout)
+    uninitialised.unmark(asm, access.size, access.words)
     asm.emit(store_lanes, _twin_store, (access.size,), None, *words, probe=access.probe)
     access.track()
 
@@ -65,6 +72,7 @@ def update(
     mask: Tile | None,
     dtype: str,
     bits: int,
+    order: races.Order,
     *values: Tile,
 ) -> Tile:
     """An atomic, a lane at a time in each of the `2**bits` lanes. Gives what each lane found.
@@ -78,10 +86,12 @@ def update(
     out = asm.allocate(dtype, layout)
     words = [word for value in values for word in tiles.operand(asm, value, layout)]
     constants = name, dtype, len(values)
+    if name != "keep":
+        uninitialised.unmark(asm, access.size, access.words)
     asm.emit(_update, _twin_update, constants, out, *access.words, *words, probe=access.probe)
     access.track(polls=name in ("keep", "compare_and_swap"))
     uninitialised.follow(asm, out, () if name in ("keep", "exchange") else access.words)
-    return _with_repeats(asm, races.synchronise(asm, out))
+    return _with_repeats(asm, races.synchronise(asm, out, order, access.words))
 
 
 class _Access:
@@ -257,6 +267,7 @@ def _twin_load(size: int, row: Row) -> None:
 def store_lanes(size: int, row: Row) -> None:
     dtype = tiles.word_type(size)
     located, value = Located(row, size), row.operand(dtype)
+    backups.require_saved(row, located, size)
     for record in located:
         changed = simd.Variable(simd.constant(0, u64))
         for lane, pointer, lanes in record.pieces():
@@ -289,6 +300,7 @@ def _update(name: str, dtype: str, count: int, row: Row) -> None:
     word = tiles.word_type(DTYPES[dtype].itemsize)
     out, located = row.slot(), Located(row, word.itemsize)
     operands = [row.operand(word) for _ in range(count)]
+    backups.require_saved(row, located, word.itemsize)
     for vector in simd.loop(0, located.count):
         out.store(simd.constant(0, word, LANES), vector * LANES)
     for record in located:

@@ -12,12 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kerncheck.emulation.machine.backups import Backup
 from kerncheck.emulation.machine.control import PROGRAM_TICKS
 from kerncheck.emulation.machine.instruction import EVENT_FIELD_BITS
 from kerncheck.emulation.machine.memory import Faulty, Memory
 from kerncheck.emulation.machine.program import Probe, Program
 from kerncheck.emulation.machine.shadows import Shadows, enter_regions
-from kerncheck.emulation.machine.state import LANES, Cause, Status, Tracking
+from kerncheck.emulation.machine.state import LANES, MOST_REGIONS, Cause, Status, Tracking
 from kerncheck.emulation.machine.steps import STEP, Steps
 from kerncheck.emulation.machine.workspace import StoppedRow, workspace
 from kerncheck.tracing.trace import Declined, Fault, InfiniteLoop, Unjudged
@@ -30,6 +31,7 @@ _SLICE_TICKS = 5_000_000
 _SAMPLE = 8
 """The number of programs from which the cost of a large grid is estimated."""
 _SMALL_GRID = 64
+_OF_A_PROGRAM = "row", "program", "epoch", "twins", "refreshed"
 
 
 class Event(NamedTuple):
@@ -40,6 +42,11 @@ class Event(NamedTuple):
     """The access that it raced with, or the source of the undefined value that it used."""
     tag: int
     """That of the region, for a race or a store of poison. Otherwise 0."""
+
+    @property
+    def region(self) -> int:
+        """The tag, without what a race has above it."""
+        return self.tag % MOST_REGIONS
 
     @property
     def is_of_poison(self) -> bool:
@@ -67,6 +74,7 @@ class Execution:
     """One run of a launch."""
 
     shadows: Shadows | None = None
+    backup: Backup | None = None
     tracking = Tracking.OFF
 
     def __init__(
@@ -76,9 +84,9 @@ class Execution:
         self.grid, self.steps = grid, steps
         self.space = workspace()
 
-    def track_races(self) -> Shadows:
+    def track_races(self, can_undo: bool = True) -> None:
         self.shadows, self.tracking = Shadows(self.memory), Tracking.ON
-        return self.shadows
+        self.backup = Backup(self.shadows) if can_undo else None
 
     def run(self, first: int, stop: int, seen: Any, most_resident: int) -> None:
         """Run the programs with these numbers, of which so many can wait at once.
@@ -101,6 +109,7 @@ class Execution:
             program.frame_bytes,
             0,
             self.tracking,
+            self.backup.saved if self.backup else 0,
             len(self.memory.regions),
             *self.grid,
             first,
@@ -172,6 +181,8 @@ class Execution:
             self._resolve(row)
         elif status == Status.LIMIT:
             self._extend(row)
+        elif status == Status.UNSAVED and self.backup:
+            self.backup.save(self.space.state.unsaved)
         elif row.probe.kind == "declined":
             raise Declined(row.probe.text, row.probe.site)
         elif row.probe.kind == "unjudged":
@@ -231,7 +242,7 @@ class Execution:
         StoppedRow(self.space, self.program).skip()
         state.spent += _SWITCH_TICKS
         frames = self.space.frames[: self.program.frame_bytes * (state.twins | 1).bit_length()]
-        fields = {name: getattr(state, name) for name in ("row", "program", "epoch", "twins")}
+        fields = {name: getattr(state, name) for name in _OF_A_PROGRAM}
         return _Waiting(frames.copy(), fields, state.acquired[:LANES])
 
     def _take_up(self, waiting: _Waiting) -> int:
@@ -247,4 +258,4 @@ class Execution:
 
 @cache
 def _launch_fields(argument_format: str) -> struct.Struct:
-    return struct.Struct(f"13q{argument_format}")
+    return struct.Struct(f"14q{argument_format}")

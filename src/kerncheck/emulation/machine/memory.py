@@ -58,6 +58,8 @@ class Memory:
         self.regions, self.uses = [_NOWHERE], [indirect_uses]  # Tag 0 is for an unknown origin.
         self.members: dict[int, Members] = {}
         """By tag, for the regions that have gaps."""
+        self.marks: dict[int, int] = {}
+        """By tag, the distance from a byte to its mark, for the regions that have them."""
         self._joined: dict[int, Extent] = {}
 
     def extent(self, tag: int) -> Extent:

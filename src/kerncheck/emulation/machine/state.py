@@ -28,6 +28,8 @@ class Status(IntEnum):
     CALL = 4
     FAILED = 5
     RACING_READ = 6
+    UNSAVED = 7
+    """A store is about to change a chunk of memory that has no backup."""
 
 
 class Tracking(IntEnum):
@@ -66,7 +68,8 @@ class RegionEntry(ctypes.Structure):
         ("size", c_int64),
         ("members", c_int64),  # For a view with gaps, the address of a byte for each element.
         ("member_shift", c_int64),  # From a byte's offset to its element.
-        ("flag", c_int64),  # One bit for the clock that its atomics use, and one if it is shadowed.
+        ("marks", c_int64),  # From a byte to its mark. See `uninitialised`.
+        ("flag", c_int64),  # The locks that its atomics use, and whether it is shadowed or marked.
         ("shadow", c_int64),
         ("cell_shift", c_int64),  # From a byte's offset to its cell of the shadow.
         ("table_bytes", c_int64),  # Of each table in the shadow, or 0 if it has only the first.
@@ -81,6 +84,7 @@ class State(ctypes.Structure):
         ("frame_bytes", c_int64),  # The twins follow the real frame.
         ("twins", c_int64),  # A bit for each that is in use. See `checks`.
         ("tracking", c_int64),
+        ("saved", c_int64),  # See `backups`.
         ("region_count", c_int64),
         ("grid_x", c_int64),
         ("grid_y", c_int64),
@@ -97,6 +101,7 @@ class State(ctypes.Structure):
         ("cheapest", c_int64),
         ("idle", c_int64),  # Polls since the program last changed memory.
         ("polled", c_int64),  # Polls since it began, or last let others run.
+        ("unsaved", c_int64),  # The number of that chunk.
         ("touched", c_int64),  # The flags of the last access's regions.
         ("event_count", c_int64),
         ("events", c_int64 * MOST_EVENTS),
@@ -107,6 +112,7 @@ class State(ctypes.Structure):
         ("epoch_limit", c_int64),
         ("epochs", c_int64),
         ("own_epoch", c_int64),  # The first since the program began or was resumed.
+        ("refreshed", c_int64),  # From which the program's cache has no older values.
         ("acquired", c_uint32 * LANES),
         ("released", c_uint32 * LANES * LANES),
     )

@@ -41,8 +41,7 @@ _TICKS = {
 """For a warp. Any other takes `_PLAIN_TICKS`."""
 _PLAIN_TICKS = 2
 _PREDICATES = {("vote", 0), ("selp", 2), ("setp", 2), ("set", 2)}
-_MULTIPROCESSORS = 108
-_OF_LAUNCH = {*Window, "%dynamic_smem_size", "%total_smem_size", "%envreg1", "%envreg2"}
+_OF_LAUNCH = {*Window, "%nsmid", "%dynamic_smem_size", "%total_smem_size", "%envreg1", "%envreg2"}
 """The last two are the halves of the address at which a cooperative grid synchronises."""
 
 
@@ -105,6 +104,9 @@ def source(code: Code, instruction: Instruction, operand: Any, size: int) -> Reg
     if isinstance(operand, Negated):
         compute(code, instruction.step("not.pred", result := Register(PREDICATE), operand.register))
         return result
+    if operand == "%smid":
+        compute(code, instruction.step("rem.u32", result := Register(4), "%block", "%nsmid"))
+        return result
     if isinstance(operand, ParameterBytes) or (isinstance(operand, str) and operand in _OF_LAUNCH):
         return Uniform(size, 0, code.argument(operand))
     if not (isinstance(operand, str) and operand.startswith("%")):
@@ -153,8 +155,7 @@ def _read_special(name: str, size: int, row: Row) -> None:
         "%lanemask_le": own - 1 | own,
         "%lanemask_gt": ~(own - 1 | own),
         "%lanemask_ge": ~(own - 1),
-        "%smid": state.program % _MULTIPROCESSORS,
-        "%nsmid": simd.constant(_MULTIPROCESSORS, u32),
+        "%block": state.program,
         "%nwarpid": simd.constant(2 * WARP, u32),
         **dict.fromkeys(("%clock", "%clock64", "%globaltimer"), state.spent),
     }

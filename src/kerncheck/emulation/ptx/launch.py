@@ -7,6 +7,7 @@ from kerncheck.emulation.machine.continuing import Derailed, Watcher
 from kerncheck.emulation.machine.coverage import Coverage
 from kerncheck.emulation.machine.execution import Aborted
 from kerncheck.emulation.machine.memory import Allocations
+from kerncheck.emulation.machine.shadows import Shadows
 from kerncheck.emulation.machine.state import Tracking
 from kerncheck.emulation.machine.steps import Steps
 from kerncheck.emulation.ptx import faults
@@ -31,6 +32,7 @@ class Outcome(NamedTuple):
     tf32: bool
     instructions: int
     """Of PTX, counted once for each thread."""
+    shadows: Shadows | None
 
 
 def run(
@@ -41,7 +43,7 @@ def run(
     steps: Steps,
     coverage: Coverage,
     *,
-    most_resident: int = 216,
+    most_resident: int,
     follows_poison: bool = False,
     watcher: Watcher | None = None,
     blocks: range | None = None,
@@ -63,12 +65,7 @@ def run(
     seen, blocks = coverage[translation.program], range(count) if blocks is None else blocks
     last: list[Fault] = []
     try:
-        execution.run(
-            blocks.start,
-            blocks.stop,
-            seen,
-            count if configuration.is_cooperative else most_resident,
-        )
+        execution.run(blocks.start, blocks.stop, seen, most_resident)
         is_aborted = False
     except (Aborted, Derailed, Stuck) as error:
         is_aborted, last = True, [error.fault] if isinstance(error, Aborted) else []
@@ -91,4 +88,5 @@ def run(
         execution.printed,
         any(seen[it] for it in translation.tf32_probes),
         execution.space.state.arguments[Argument.INSTRUCTIONS],
+        layout.shadows,
     )

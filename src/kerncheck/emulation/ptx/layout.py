@@ -22,6 +22,7 @@ from kerncheck.emulation.ptx.located import Located
 from kerncheck.emulation.ptx.module import Kernel, aligned, source_name
 from kerncheck.emulation.ptx.origins import LOADED, Part, Reach
 from kerncheck.emulation.ptx.races import WIDEST_CELL, Table
+from kerncheck.emulation.targets import current_target
 from kerncheck.simd import LINE
 from kerncheck.tracing.trace import Region
 
@@ -44,7 +45,7 @@ class Configuration(NamedTuple):
 class ThreadShadows(Shadows):
     """With a thread in each stamp. Those of shared and local memory are in the frame."""
 
-    stamp, table_count = _STAMP, len(Table)
+    stamp, table_count, lock_count = _STAMP, len(Table), 1
 
     def __init__(self, memory: Memory, own: dict[int, tuple[int, ...]]) -> None:
         super().__init__(memory)
@@ -252,6 +253,7 @@ class Layout:
             Window.LOCAL_BYTES: self._local.pitch,
             "%dynamic_smem_size": self._configuration.shared_bytes,
             "%total_smem_size": self._configuration.shared_bytes + self.kernel.shared_bytes,
+            "%nsmid": current_target().multiprocessors,
             "%envreg1": grid_state >> 32,
             "%envreg2": grid_state % 2**32,
         }

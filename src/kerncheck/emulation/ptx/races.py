@@ -272,8 +272,8 @@ class _Cells:
         shadow, state = self._shadow, self._shadow.row.state
         epoch = ((stamp & ~UNDER_WAY) >> _EPOCH_SHIFT).view(i64)
         is_acquired, is_foreign = races.is_acquired(state, epoch), stamp < shadow.foreign
-        is_published = races.is_fenced(state, epoch) | (table != Table.WRITE)
-        across_blocks = races.is_own(state, epoch) | is_acquired & is_published
+        is_published = races.is_published(state, epoch) if table == Table.WRITE else is_acquired
+        across_blocks = races.is_own(state, epoch) | is_published
         in_block = is_acquired & (state.polls != 0) | self._have_met(stamp, own, epoch)
         is_ordered = where(is_foreign, across_blocks, in_block)
         is_of_warp = (stamp ^ shadow.stamp) & (_WARP | _MANY_WARPS) == 0

@@ -13,7 +13,6 @@ from kerncheck.emulation.machine.coverage import Coverage
 from kerncheck.emulation.machine.execution import Event, Execution, Grid
 from kerncheck.emulation.machine.marking import loads, marking
 from kerncheck.emulation.machine.memory import Memory
-from kerncheck.emulation.machine.reruns import Snapshot
 from kerncheck.emulation.machine.shadows import HUGE_BYTES
 from kerncheck.emulation.machine.state import Tracking
 from kerncheck.emulation.machine.steps import STEP
@@ -69,8 +68,8 @@ class SamplingLauncher(Launcher):
     def _sample_first(
         self, execution: Execution, count: int, resident: int, is_huge: bool
     ) -> tuple[list[Fault], list[Event]]:
-        shadows, steps = execution.track_races(), self._steps
-        snapshot, before = None if is_huge else Snapshot(shadows), steps.spent_ticks
+        execution.track_races(can_undo=not is_huge)
+        steps, before = self._steps, self._steps.spent_ticks
         sample = self._run_sample(execution, resident)
         others = list(_gaps(sample, count))
         cost = (steps.spent_ticks - before) * count // len(sample)
@@ -78,8 +77,8 @@ class SamplingLauncher(Launcher):
         execution.tracking = Tracking.OFF if is_huge else Tracking.ON
         for first, stop in others if is_whole else ():
             execution.run_more(first, stop, resident)
-        if is_whole and snapshot:
-            return launch.findings(execution, snapshot, count, resident)
+        if is_whole and not is_huge:
+            return launch.findings(execution, count, resident)
         races, events = launch.split(execution)
         if not is_whole:
             self._mark(execution, others)

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Container
-from typing import NamedTuple
+from functools import partial
 from weakref import WeakKeyDictionary
 
 import torch
@@ -12,13 +12,14 @@ from kerncheck._compat.torch import no_function_modes
 from kerncheck.emulation.cuda.memory import Reachable
 from kerncheck.emulation.cuda.receivers import KernelLaunch
 from kerncheck.emulation.fake_cuda.places import place_of
-from kerncheck.sanitizer import poison
+from kerncheck.emulation.ptx.launch import Outcome
+from kerncheck.sanitizer import marks
 from kerncheck.sanitizer.cuda.launches import CudaLaunches
 from kerncheck.sanitizer.cuda.reached import Reached
 from kerncheck.sanitizer.cuda.scene import CudaScene
-from kerncheck.sanitizer.findings import Suspect, with_source
+from kerncheck.sanitizer.findings import Suspect
 from kerncheck.sanitizer.log import Log
-from kerncheck.sanitizer.spans import View, format_name, span
+from kerncheck.sanitizer.spans import TakenSpans, View, format_name
 from kerncheck.sanitizer.tensors import UNRELIABLE, ProgramTensors
 from kerncheck.tracing.trace import Region, Stop, Unjudged
 
@@ -28,33 +29,25 @@ MOST_ARGUMENTS = 32
 _without_modes = no_function_modes.value
 
 
-class _Taken(NamedTuple):
-    """The part of a storage that host code has had the address of."""
-
-    region: Region
-    dtype: torch.dtype
-
-
 class TakenTensors:
     """It lasts as long as the program does, and so keeps few tensors alive."""
 
     def __init__(self) -> None:
-        self._taken: WeakKeyDictionary[UntypedStorage, _Taken] = WeakKeyDictionary()
+        self._spans = TakenSpans()
+        self._labels: WeakKeyDictionary[UntypedStorage, tuple[str, torch.dtype]] = (
+            WeakKeyDictionary()
+        )
         self.latest: deque[UntypedStorage] = deque(maxlen=MOST_ARGUMENTS)
         """These live on, as torch's allocator keeps a temporary until its kernel has run."""
 
     def add(self, tensor: Tensor) -> None:
-        storage, (start, stop) = tensor.untyped_storage(), span(tensor)
-        name = f"{format_name(tensor)}{list(tensor.shape)}"
-        if (old := self._taken.get(storage)) and _is_in(storage, old.region):
-            start, stop = min(start, old.region.start), max(stop, old.region.stop)
-            name = old.region.name if (start, stop) == old.region[1:] else name
-        self._taken[storage] = _Taken(Region(name, start, stop), tensor.dtype)
-        self.latest.append(storage)
+        self.latest.append(storage := tensor.untyped_storage())
+        if self._spans.add(tensor):
+            self._labels[storage] = f"{format_name(tensor)}{list(tensor.shape)}", tensor.dtype
 
     @property
     def regions(self) -> list[Region]:
-        return [it.region for key, it in self._taken.items() if _is_in(key, it.region)]
+        return [Region(self._labels[storage][0], *it) for storage, it in self._spans.items()]
 
     def holding(self, address: int) -> Region | None:
         """An address just past one is its own, unless another starts there."""
@@ -73,8 +66,9 @@ class TakenTensors:
     def views(self, regions: Container[Region]) -> list[View]:
         """Those that are tensors, each as a vector."""
         views = []
-        for storage, (region, dtype) in self._taken.items():
-            if region in regions:
+        for storage, extent in self._spans.items():
+            name, dtype = self._labels[storage]
+            if (region := Region(name, *extent)) in regions:
                 first, stop = ((it - storage.data_ptr()) // dtype.itemsize for it in region[1:])
                 vector = torch.empty(0, dtype=dtype).set_(storage, first, (stop - first,), (1,))
                 views.append(View(vector, storage, region))
@@ -110,6 +104,12 @@ class ExtensionLaunches(CudaLaunches):
             self._tensors.distrust([it.tensor for it in views if it.storage in self._taken.latest])
         return self._log.save()
 
+    def _run(self, launch: KernelLaunch) -> tuple[Reached, Outcome]:
+        reached, outcome = super()._run(launch)
+        for view in self._taken.views(reached.regions) if marks.kept else ():
+            marks.unmark_written(view.storage, outcome.shadows)
+        return reached, outcome
+
     def _require_reliable(self, reached: Reached) -> None:
         views = self._taken.views(reached.regions)
         if any(it.storage in self._tensors.unreliable for it in views):
@@ -118,31 +118,13 @@ class ExtensionLaunches(CudaLaunches):
     def _follow(self, scene: CudaScene, reached: Reached, stored: dict[Region, Suspect]) -> None:
         tensors = self._tensors
         for view in self._taken.views(reached.regions):
-            tensor, storage, region = view
-            origin, site = tensors.origins.get(storage), tensors.allocated.get(storage)
-            if origin:
-                origin.is_unread = False
-            if region in stored:
-                tensors.hold(storage, poison.Origin(stored[region].confirm, True))
-            elif not (origin or site):
-                continue
-            elif not (marks := poison.poisoned(tensor)).any():
-                if tensor.nbytes >= storage.nbytes():
-                    tensors.release(storage)
-            elif site and reached.has_changed(region):
-                suspect = scene.suspect(poison.unwritten(region, marks), None, region.name)
-                suspect.finding.allocation = with_source(site)
-                tensors.hold(storage, poison.Origin(suspect.confirm, False))
+            blame = partial(scene.suspect, unwritten=view.region.name)
+            is_written = view.storage in tensors.allocated and reached.has_changed(view.region)
+            tensors.follow_read(view.storage)
+            tensors.follow_write(view, stored.get(view.region), blame if is_written else None)
         if tensors.freed:
             tensors.confirm_unread(living_too=False)
 
     def _cleanse(self, reached: Reached) -> None:
         for view in self._taken.views(reached.regions):
-            poison.cleanse(view.tensor)
-
-
-def _is_in(storage: UntypedStorage, region: Region) -> bool:
-    """A storage that has been resized since is somewhere else."""
-    return (
-        storage.data_ptr() <= region.start and region.stop <= storage.data_ptr() + storage.nbytes()
-    )
+            marks.cleanse(view.tensor)

@@ -12,7 +12,7 @@ from kerncheck.emulation.ptx.faults import line_of
 from kerncheck.emulation.ptx.launch import Outcome
 from kerncheck.sanitizer.cuda.reached import Reached, Repeats
 from kerncheck.sanitizer.cuda.scene import CudaScene
-from kerncheck.sanitizer.findings import Savable, Suspect, distinct
+from kerncheck.sanitizer.findings import Savable, Suspect
 from kerncheck.sanitizer.log import Log
 from kerncheck.sanitizer.watching import UNLIMITED_STEPS, Watching
 from kerncheck.tracing.sites import Site
@@ -34,8 +34,7 @@ class CudaLaunches(Receiver, ABC):
         self._require_reliable(reached)
         self._log.record.launches[launch.name] += 1
         scene = CudaScene(self._log, launch, lambda: self._capture(launch, reached))
-        for fault in distinct(outcome.faults):
-            scene.suspect(fault).confirm()
+        scene.confirm(outcome.faults)
         if outcome.faults:  # What a fault has left undone is no second one.
             self._cleanse(reached)
         else:

@@ -14,6 +14,7 @@ from kerncheck.emulation.cuda.builds import Source
 from kerncheck.emulation.cuda.memory import Allocation, Reachable, device_memory
 from kerncheck.emulation.cuda.receivers import KernelLaunch
 from kerncheck.emulation.cuda.stacks import Stack, site_of
+from kerncheck.emulation.machine.fresh import MOST_FILLED
 from kerncheck.emulation.machine.memory import contents
 from kerncheck.emulation.machine.uninitialised import POISON, word_of
 from kerncheck.sanitizer.cuda.bundle import Capture
@@ -105,7 +106,8 @@ class ProgramLaunches(CudaLaunches):
 
     def _cleanse(self, reached: Reached) -> None:
         for region in reached.regions:
-            _words(region, 4)[_poisoned(region, 4)] = 0
+            if region.stop - region.start <= MOST_FILLED:  # Or it would take memory.
+                _words(region, 4)[_poisoned(region, 4)] = 0
 
 
 def _source_of_poison(reached: Reached, stored: dict[Region, Suspect]) -> str:

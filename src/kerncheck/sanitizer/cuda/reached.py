@@ -86,7 +86,7 @@ class Repeats:
         is_whole = len(reached.before) == len(reached.regions) and not outcome.printed
         if self.is_worth_keeping(launch) and is_whole:
             changed = {it: contents(it).copy() for it in reached.before if reached.has_changed(it)}
-            self._runs[_key(launch)] = _Run(reached.before, changed, outcome)
+            self._runs[_key(launch)] = _Run(reached.before, changed, outcome._replace(shadows=None))
             size = sum(it.size for it in self._runs.values())
             while size > MOST_REMEMBERED_BYTES:
                 size -= self._runs.pop(next(iter(self._runs))).size

@@ -5,6 +5,7 @@ import linecache
 import re
 from dataclasses import dataclass
 from functools import cached_property
+from math import prod
 from typing import TYPE_CHECKING
 
 from kerncheck.emulation.cuda.api.calls import (
@@ -77,7 +78,9 @@ class Function:
     def launch(
         self, configuration: "Configuration", parameters: bytes, stack: Stack
     ) -> KernelLaunch:
-        return KernelLaunch(self.name, self.kernel, configuration, parameters, stack, self.image)
+        resident = self.resident(prod(configuration.block), configuration.shared_bytes)
+        given = self.name, self.kernel, configuration, parameters, stack, self.image
+        return KernelLaunch(*given, resident * current_target().multiprocessors)
 
     def resident(self, threads: int, dynamic_shared: int) -> int:
         """How many blocks fit in one multiprocessor."""

@@ -158,7 +158,6 @@ def _excesses(function: Function, launch: KernelLaunch) -> Iterator[_Excess]:
         yield _Excess(
             text, f"shared memory <= {static + most:,} bytes", Error.cudaErrorInvalidValue
         )
-    most = function.resident(threads, shared) * gpu.multiprocessors if is_cooperative else 0
-    if is_cooperative and prod(grid) > most:
+    if is_cooperative and prod(grid) > (most := launch.most_resident):
         text = f"{prod(grid):,} cooperating blocks, of which {gpu.name} holds {most:,} at once"
         yield _Excess(text, f"blocks <= {most:,}", Error.cudaErrorCooperativeLaunchTooLarge)

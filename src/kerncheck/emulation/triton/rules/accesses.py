@@ -1,6 +1,6 @@
-"""Loads, stores and atomics through pointers. Every atomic has the strongest ordering and scope."""
+"""Loads, stores and atomics through pointers."""
 
-from kerncheck.emulation.machine import accesses, arithmetic, tiles
+from kerncheck.emulation.machine import accesses, arithmetic, races, tiles
 from kerncheck.emulation.machine import control as machine_control
 from kerncheck.emulation.machine.assembler import Tile
 from kerncheck.emulation.triton.lowering import Lowering, Rule, Value
@@ -9,6 +9,15 @@ from kerncheck.emulation.triton.rules.elementwise import to_addresses, to_pointe
 from kerncheck.emulation.triton.ttir import Operation
 
 _UPDATES = dict(enumerate(("and", "or", "xor", "add", "add", "max", "min", "umax", "umin"), 1))
+_ORDERS = {
+    2: races.Order(refreshes=True),
+    3: races.Order(publishes=True),
+    4: races.Order(True, True),
+}
+"""By `sem`: acquire, release, and both."""
+_CTA = 2
+_CACHE_MODIFIERS = {3: "cg", 6: "wt", 7: "cv"}
+"""Triton 3.6 numbers them."""
 
 
 def mask_of(operation: Operation, operands: list[Value]) -> Tile | None:
@@ -17,16 +26,29 @@ def mask_of(operation: Operation, operands: list[Value]) -> Tile | None:
     return mask[0] if mask else None
 
 
+def _order(operation: Operation) -> races.Order:
+    """An atomic of one block's scope is relaxed, as far as other programs can tell."""
+    is_shared = operation.number("scope") != _CTA
+    return _ORDERS.get(operation.number("sem") * is_shared, races.Order())
+
+
+def _cache_modifier(operation: Operation) -> str | None:
+    return operation.attribute("cache_modifier") or _CACHE_MODIFIERS.get(operation.number("cache"))
+
+
 def _load(lowering: Lowering, operation: Operation, pointers: Value, *rest: Tile) -> Tile:
     asm, (of,) = lowering.asm, operation.types
     mask, other = (*rest, None, None)[:2]
     if type(pointers) is not Tile:
         pointers, mask, other = descriptors.lanes_of_block_pointer(lowering, operation, pointers)
+    is_volatile = operation.attribute("isVolatile") == "true"
+    if is_volatile or _cache_modifier(operation) in ("cg", "cv"):  # It goes past the cache.
+        races.add_fence(asm, races.Order(refreshes=True))
     if of.dtype == "ptr":  # Memory holds addresses, without tags.
         loaded = accesses.load(asm, pointers, mask, other and to_addresses(asm, other), "i64")
         return to_pointers(asm, loaded)
-    if operation.name == "tt.atomic_load" or operation.attribute("isVolatile") == "true":
-        return accesses.poll(asm, pointers, mask, other, of.dtype, of.bits)
+    if operation.name == "tt.atomic_load" or is_volatile:
+        return accesses.poll(asm, pointers, mask, other, of.dtype, of.bits, _order(operation))
     return accesses.load(asm, pointers, mask, other, of.dtype)
 
 
@@ -37,23 +59,25 @@ def _store(
         pointers, mask, _ = descriptors.lanes_of_block_pointer(lowering, operation, pointers)
     value = to_addresses(lowering.asm, value) if value.dtype == "ptr" else value
     accesses.store(lowering.asm, pointers, value, mask)
+    if _cache_modifier(operation) == "wt":
+        races.add_fence(lowering.asm, races.Order(publishes=True))
 
 
 def _update(
     lowering: Lowering, operation: Operation, pointers: Tile, value: Tile, mask: Tile | None = None
 ) -> Tile | None:
     name = _UPDATES.get(operation.number("atomic_rmw_op"), "exchange")
-    bits = operation.operand_types[0].bits
-    found = accesses.update(lowering.asm, name, pointers, mask, value.dtype, bits, value)
+    bits, order = operation.operand_types[0].bits, _order(operation)
+    found = accesses.update(lowering.asm, name, pointers, mask, value.dtype, bits, order, value)
     return found if operation.results else None
 
 
 def _compare_and_swap(
     lowering: Lowering, operation: Operation, pointers: Tile, *values: Tile
 ) -> Tile:
-    (of,) = operation.types
+    (of,), name = operation.types, "compare_and_swap"
     return accesses.update(
-        lowering.asm, "compare_and_swap", pointers, None, of.dtype, of.bits, *values
+        lowering.asm, name, pointers, None, of.dtype, of.bits, _order(operation), *values
     )
 
 
@@ -68,7 +92,7 @@ def _poll(
     asm, bits = lowering.asm, operation.types[0].bits
 
     def matches() -> Tile:
-        found = accesses.poll(asm, pointers, None, None, expected.dtype, bits)
+        found = accesses.poll(asm, pointers, None, None, expected.dtype, bits, _order(operation))
         return arithmetic.compare(asm, "eq", found, expected)
 
     if timeout:

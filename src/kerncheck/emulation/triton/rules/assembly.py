@@ -3,7 +3,7 @@
 import re
 from textwrap import shorten
 
-from kerncheck.emulation.machine import arithmetic, control, tiles
+from kerncheck.emulation.machine import arithmetic, control, races, tiles
 from kerncheck.emulation.machine.assembler import DTYPES, Assembler, Tile
 from kerncheck.emulation.triton.lowering import Lowering, Rule, Unsupported
 from kerncheck.emulation.triton.rules import libdevice
@@ -16,6 +16,7 @@ _TYPES = {
 _HARMLESS = {"approx", "full", "ftz", "rn", "lo"}
 """Modifiers that give the exact result, or one that differs from it only by rounding."""
 _FENCES = "griddepcontrol", "fence", "membar", "bar", "barrier", "nanosleep", "prefetch"
+_ACROSS_BLOCKS = re.compile(r"(fence|membar)\S*\.(gl|gpu|sys)\b")
 _FUNCTIONS = {"tanh", "sin", "cos", "sqrt", "rsqrt", "rcp", "abs", "fma", "popc", "clz", "brev"}
 _RENAMED = {"ex2": "exp2", "lg2": "log2", "prmt": "byte_perm"}
 _OPERATORS = {
@@ -45,6 +46,8 @@ def _inline(lowering: Lowering, operation: Operation, *operands: Tile) -> list[T
     text = " ".join(re.sub(r"//.*", "", operation.text("asm_string")).split())
     statements = list(filter(None, (it.strip("{} ") for it in text.split(";"))))
     if all(re.split(r"[. ]", it)[0] in _FENCES for it in statements):
+        if any(map(_ACROSS_BLOCKS.match, statements)):
+            races.add_fence(lowering.asm, races.Order(publishes=True, refreshes=True))
         return [tiles.from_bits(lowering.asm, 0, it.dtype) for it in operation.types]
     registers = {f"${at}": it for at, it in enumerate(operands, len(operation.types))}
     declared = [name for it in statements if it.startswith(".reg") for name in _names(it)]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from kerncheck.emulation.machine import accesses, arithmetic, checks, tiles
 from kerncheck.emulation.machine.assembler import DTYPES, Assembler, Tile
+from kerncheck.emulation.machine.races import Order
 from kerncheck.emulation.triton.lowering import Lowering, Rule
 from kerncheck.emulation.triton.rules import products
 from kerncheck.emulation.triton.ttir import Operation, Type
@@ -176,7 +177,7 @@ def _reduce(
     name, block = _REDUCTIONS[operation.number("kind")], _block(operation.operand_types[0])
     name = f"u{name}" if block.is_unsigned and name in ("min", "max") else name
     pointers, mask = _located(lowering, operation, descriptor, offsets)
-    accesses.update(lowering.asm, name, pointers, mask, value.dtype, block.bits, value)
+    accesses.update(lowering.asm, name, pointers, mask, value.dtype, block.bits, Order(), value)
 
 
 def _make_block_pointer(
