@@ -43,7 +43,7 @@ def run(
     steps: Steps,
     coverage: Coverage,
     *,
-    most_resident: int = 1,
+    most_resident: int,
     follows_poison: bool = False,
     watcher: Watcher | None = None,
     blocks: range | None = None,
