@@ -470,3 +470,12 @@ def test_spacing_changes_neither_a_signature_nor_where_its_types_are_found(name,
     found = [it for each in operations for it in (*each.type.inputs, *each.type.results)]
     assert [it.text for it in found] == [text[slice(*it.span)] for it in found] == types * 2
     assert len({it.span for it in found}) == 6
+
+
+@pytest.mark.parametrize("name", ["tosa.abs", "tosa.yield", "other.op"])
+@pytest.mark.parametrize("end", ["", " loc(unknown)", " // A comment."])
+def test_an_operation_reads_the_same_whatever_comes_before_it(name, end):
+    last = f"%1 = {name} %0, %long.name, %2 : (i8, i8, i8) -> tensor<2xi8>{end}"
+    firsts = "%0 = tosa.abs %a : (i8) -> i8  \n", "%0 = tosa.abs %a : (i8) -> (i8)\n"
+    one, other = (parse(Source.of(it + last)).regions[0][0].operations[1] for it in firsts)
+    assert repr(one) == repr(other)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from kerncheck.integrations.tosa.mlir.foreign import Group, Piece, guess_operation
 from kerncheck.integrations.tosa.mlir.ir import Attribute, Block, Named, Operation, Value
+from kerncheck.integrations.tosa.mlir.lexer import PLAIN_OPERATION
 from kerncheck.integrations.tosa.mlir.reader import Token
 from kerncheck.integrations.tosa.mlir.types import FunctionType, Type
 
@@ -48,6 +49,17 @@ def operation(results: Token | None, operation: Operation, _: Token | None) -> O
     ):
         operation.type = None
     return operation
+
+
+def plain_operation(token: Token, _: Token | None) -> Operation:
+    match = PLAIN_OPERATION.match(token.reader.source.text, token.start, token.end)
+    assert match
+    operands, at = [], match.start(3)
+    for name in match[3].split(", "):
+        operands.append(Value(name, at))
+        at += len(name) + len(", ")
+    result, type = Value(match[1], token.start), token.reader.types.signature(*match.span(4))
+    return Operation(match[2], match.start(2), [result], operands, {}, type, [])
 
 
 def generic(name: Token, operands: Token | None, *rest: Any) -> Operation:

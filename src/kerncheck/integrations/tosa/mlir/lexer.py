@@ -55,6 +55,10 @@ _TOKEN = re.compile(
 )
 # Half of a program's tokens would be in its operations' types, so the usual form of those is one.
 _SIGNATURE = re.compile(rf" (\((?:{PLAIN_TYPE}(?>, {PLAIN_TYPE})*+)?\) -> {PLAIN_TYPE})", re.ASCII)
+# So is a whole operation that follows such a type, and has only that, a result and operands.
+PLAIN_OPERATION = re.compile(
+    rf"\s*+(%{NAME}) = (tosa\.\w++) (%{NAME}(?>, %{NAME})*+) :{_SIGNATURE.pattern}", re.ASCII
+)
 _BRACKET = re.compile(r'[<>(){}"/]')
 _STRING = re.compile(STRING)
 _NEXT = re.compile(GAP + "(.?)", re.ASCII)
@@ -129,6 +133,11 @@ def tokens(source: Source, span: Span) -> Iterator[tuple[str, int, int]]:
                 yield kind, start, end
                 kind, (start, end), at = "SIGNATURE", match.span(1), match.end()
         yield kind, start, end
+        while kind == "SIGNATURE" and (match := PLAIN_OPERATION.match(text, at, limit)):
+            if match[2] in _OWN_SYNTAX:
+                break
+            at = match.end()
+            yield "PLAIN_OPERATION", match.start(1), at
 
 
 def closing(source: Source, opening: int, limit: int) -> int:
