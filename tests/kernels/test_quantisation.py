@@ -211,7 +211,8 @@ def test_layouts_of_inputs_and_of_out(shape, layout):
     implementation = "dense_rows" if layout in DENSE else "staged"
     for name, (first, *others), attrs in calls(shape):
         out = blank_results(name, [first, *others], attrs)
-        assert_agrees(name, implementation, LAYOUTS[layout](first), *others, out=out, **attrs)
+        reader = "dense_rows" if layout == "stepped" and name in ("abs", "cast") else implementation
+        assert_agrees(name, reader, LAYOUTS[layout](first), *others, out=out, **attrs)
         out = blank_results(name, [first, *others], attrs, LAYOUTS[layout])
         assert_agrees(name, implementation, first, *others, out=out, **attrs)
 

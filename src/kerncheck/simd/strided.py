@@ -15,6 +15,7 @@ from kerncheck.simd.walk import Walk, walk
 
 _WORTH_COMPILING = 1 << 16
 _SIDE = 16  # Of the squares that are transposed in registers.
+_BAND = 128  # Short rows that stay in the first cache while each of their columns is copied.
 
 
 def contiguous(array: NDArray[Any], scratch: NDArray[Any] | None = None) -> NDArray[Any]:
@@ -68,9 +69,10 @@ def _copy(
 
         crosswise = (source_row == width) & (source_column != width) & (rows >= _SIDE)
         with when(columns < _SIDE):
-            for column in loop(0, columns):
-                for row in loop(0, rows):
-                    move(row, column)
+            for top in loop(0, rows, _BAND):
+                for column in loop(0, columns):
+                    for row in loop(top, minimum(top + _BAND, rows)):
+                        move(row, column)
         with when((columns >= _SIDE) & ~crosswise):
             for row in loop(0, rows):
                 for column in loop(0, columns):

@@ -12,11 +12,11 @@ from kerncheck.simd import Input, Int, Output, Value, f32, f64, team, u8
 
 
 def magnitudes(out: Array, x: Array) -> Job:
-    return Job(_abs[format_of(x)])
+    return Job(_abs[format_of(x)], gathers=True)
 
 
 def cast(out: Array, x: Array, dtype: Any, saturate: bool, rounding: Rounding) -> Job:
-    return Job(_cast[format_of(x), format_of(dtype), bool(saturate), rounding])
+    return Job(_cast[format_of(x), format_of(dtype), bool(saturate), rounding], gathers=True)
 
 
 def quantize_rows(
@@ -40,7 +40,7 @@ def quantize_rows(
 @team.kernel
 def _abs(format: Format, /, start: Int, stop: Int, table: Input, outs: Output, xs: Input) -> None:
     for out, x in vectors(start, stop, table, outs, xs):
-        codes, sign = x.load(format), 1 << format.bits - 1
+        codes, sign = x.gather(format), 1 << format.bits - 1
         if format.min >= 0:
             out.store(codes)
         elif not format.is_float:
@@ -65,12 +65,13 @@ def _cast(
     xs: Input,
 ) -> None:
     for out, x in vectors(start, stop, table, outs, xs):
+        codes = x.gather(source)
         if target.dtype == bool:
-            out.store(((x.values if source.is_float else x.load)(source) != 0).to(u8))
+            out.store(((codec.decode(source, codes) if source.is_float else codes) != 0).to(u8))
         elif source.is_float:
-            out.store(_rounded(target, x.values(source), rounding, saturate))
+            out.store(_rounded(target, codec.decode(source, codes), rounding, saturate))
         else:
-            out.store(_from_integers(source, target, x.load(source), rounding, saturate))
+            out.store(_from_integers(source, target, codes, rounding, saturate))
 
 
 def _rounded(target: Format, values: Value, rounding: Rounding, saturate: bool = False) -> Value:

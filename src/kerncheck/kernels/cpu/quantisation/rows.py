@@ -11,6 +11,7 @@ from kerncheck.formats import Array, Format, codec
 from kerncheck.kernels.dispatch import Launch, decline_unless
 from kerncheck.ops.base.blocks import BLOCK
 from kerncheck.simd import LINE, Pointer, Value, i64
+from kerncheck.simd.memory import stack
 from kerncheck.simd.team import shared
 
 LANES = BLOCK
@@ -27,6 +28,8 @@ class Job:
     outputs: int = 1
     per_row: int = 0
     """How many of the last arrays broadcast. The kernel reads them with `Place.spread_or_load`."""
+    gathers: bool = False
+    """Whether it reads its inputs with `Place.gather`, so that their rows may have gaps."""
     views: Callable[..., Sequence[Array]] = lambda *arrays: arrays
     """Gives views that start where the arrays do. Once spread they have one shape, except that an
     array with less than an item for each element has a shorter last axis."""
@@ -49,6 +52,19 @@ class Place:
     def load(self, format: Format, lanes: int = LANES) -> Value:
         """Its codes."""
         return self.pointer.load(simd.unsigned(format.dtype), lanes=lanes)
+
+    def gather(self, format: Format) -> Value:
+        """The same, from a row that may have gaps."""
+        code = simd.unsigned(format.dtype)
+        size, codes = LANES * code.itemsize, simd.Variable(simd.constant(0, code, LANES))
+        with simd.when(self.step == size):
+            codes.value = self.load(format)
+        with simd.when(self.step != size, likely=False):
+            buffer, stride = stack(size), self.step // LANES
+            for lane in simd.loop(0, LANES):
+                buffer.store((self.pointer + lane * stride).load(code), lane)
+            codes.value = buffer.load(code, lanes=LANES)
+        return codes.value
 
     def values(self, format: Format) -> Value:
         return codec.decode(format, self.load(format))
@@ -128,8 +144,15 @@ def are_dense(job: Job, views: Sequence[Array], steps: Sequence[int] | None = No
     return [
         step * shape[-1] == view.itemsize * view.shape[-1] * LANES
         or (step == 0 and position >= len(views) - job.per_row)
+        or (job.gathers and position >= job.outputs and 0 < step <= LANES * _least_stride(view))
         for position, (view, step) in enumerate(zip(views, steps, strict=True))
     ]
+
+
+def _least_stride(view: Array) -> int:
+    """Across any other axis, a copy in squares is faster than a gather."""
+    axes = zip(view.strides, view.shape, strict=True)
+    return min((abs(stride) for stride, size in axes if stride and size > 1), default=0)
 
 
 def _steps(view: Array, shape: tuple[int, ...]) -> list[int]:
