@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, get_args
 
 import pytest
 
+from kerncheck.options import BUNDLES
 from kerncheck.reports.formats import FORMATS
 
 if TYPE_CHECKING:
@@ -34,7 +35,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="with all, repeat each test under each autotune config",
     )
     add("--kerncheck-target", metavar="GPU", help="the card to stand in for, such as sm_80")
-    add("--kerncheck-bundles", metavar="DIR", default=".kerncheck", help="for findings' launches")
+    add("--kerncheck-bundles", metavar="DIR", default=BUNDLES, help="for findings' launches")
     add(
         "--kerncheck-no-back-end",
         action="store_false",
@@ -147,7 +148,7 @@ def _tasks(item: pytest.Item, kernel: str, **options: Any) -> list[Task]:
 
     table = {"kernel": kernel} | {key: it for key, it in options.items() if it is not None}
     folder = item.path.parent.resolve()
-    bundles = folder / ".kerncheck"
+    bundles = folder / BUNDLES
     places = folder, bundles, Path(os.path.relpath(bundles, item.config.invocation_params.dir))
     return [Task(*check, *places) for check in checks_of(item.nodeid, table, {}, folder)]
 

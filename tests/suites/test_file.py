@@ -213,3 +213,11 @@ def test_only_the_files_of_selected_checks_are_opened():
     assert len(Suite.load(Path("suite.toml"), select="a").tasks) == 2
     with pytest.raises(UsageError, match=r"checks\.b\.kernel: there is no file"):
         Suite.load(Path("suite.toml"), select="b")
+
+
+@pytest.mark.parametrize("solution", [b"class Other: ...", b"\xff"])
+def test_what_a_graded_solution_lacks_is_left_to_its_check(solution):
+    Path("solution.py").write_bytes(solution)
+    graded = '[checks.b]\nkernel = "solution.py"\nkernelbench = "k.py"\n'
+    assert [it.name for it in load(CHECK + graded).tasks] == ["a", "b"]
+    assert "no file 'lost.py'" in refusal(graded.replace("solution", "lost"))

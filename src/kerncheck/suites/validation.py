@@ -49,7 +49,8 @@ def _of_files(spec: CheckSpec, folder: Path | None) -> Tests:
     for key, place in places.items():
         if place:
             is_built = key == "kernel" and bool(spec["build"])
-            yield key, partial(_require_function, place, None if is_built else folder)
+            is_graded = key == "kernel" and bool(spec["kernelbench"])
+            yield key, partial(_require_function, place, None if is_built else folder, is_graded)
     if folder:
         for key, name in named_paths_of(spec).items():
             yield key, partial(_require_path, name, folder)
@@ -111,14 +112,17 @@ def _require_prototype(signature: str, op: Op) -> None:
     Prototype.parse(signature, op)
 
 
-def _require_function(place: str, folder: Path | None) -> None:
-    """There is no `folder` to look in if the file is yet to be built."""
+def _require_function(place: str, folder: Path | None, is_graded: bool) -> None:
+    """There is no `folder` to look in if the file is yet to be built.
+
+    What a graded solution lacks is its own error, and no mistake of the suite's.
+    """
     source, _, name = place.rpartition(":")
     if not source or source.endswith(":") or not re.fullmatch(r"[\w.$]+", name):
         raise UsageError(f"{place!r} names no function; expected FILE.py:FUNCTION")
     if folder and is_file(source):
         _require_path(source, folder)
-        if source.endswith(".py"):
+        if source.endswith(".py") and not is_graded:
             _require_name(name.partition(".")[0], folder / source)
 
 
