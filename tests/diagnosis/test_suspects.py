@@ -11,7 +11,7 @@ from kerncheck.diagnosis import experiment, reproducer
 from kerncheck.engine import case_runner, stages
 from kerncheck.reports.error_map import error_map
 from kerncheck.reports.known import Pin
-from kerncheck.runners.python import runner
+from kerncheck.tracing.trace import InfiniteLoop
 
 LINES = Path(faulty_lines.__file__).read_text().splitlines()
 
@@ -75,7 +75,7 @@ def test_an_accumulator_that_is_never_reset():
 
 def test_an_endless_loop_names_its_step(monkeypatch):
     monkeypatch.setattr(case_runner, "TINY_STEPS", 51_000)  # Each hang uses them all.
-    monkeypatch.setattr(runner, "ENDLESS_STEPS", 50_000)
+    monkeypatch.setattr(InfiniteLoop, "LEAST_STEPS", 50_000)
     monkeypatch.setitem(stages.MOST_LOSSES, "timeout", 1)
     monkeypatch.setitem(reproducer.LOST_WORKERS, "timeout", 1)
     finding = check("endless_loop", "doubled", sizes="2").findings[0]

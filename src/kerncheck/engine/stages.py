@@ -16,6 +16,7 @@ from kerncheck.engine.case_runner import CaseRunner, untested
 from kerncheck.engine.check import Check, Evidence
 from kerncheck.engine.configs import run_missing
 from kerncheck.engine.coverage.steering import steer
+from kerncheck.engine.endless import look_for_endless_loop
 from kerncheck.engine.jobs import Jobs
 from kerncheck.engine.launch_limits import probe_limits
 from kerncheck.engine.refusals import Refusals
@@ -144,6 +145,7 @@ class Stages:
         evidence.refusals.investigate(results, case_runner, space)
         results[:] = map(evidence.refusals.settle, results)
         settle_rearrangements(evidence, case_runner)
+        look_for_endless_loop(evidence, case_runner, self._record)
         look_closely(evidence, case_runner)
         if self.check.options.fail_fast and any(map(self._is_sure_failure, results)):
             self.stop(FAILED)

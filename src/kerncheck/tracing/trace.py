@@ -170,3 +170,9 @@ class InfiniteLoop(TooCostly):
     """One program alone needs more steps than the whole call may take, as an endless loop does."""
 
     reason = "one program takes too long at this effort"
+    LEAST_STEPS = 250_000
+
+    @classmethod
+    def steps_to_be_sure(cls, elements: int) -> int:
+        """No program takes so many in a call with so many elements, however naive the kernel."""
+        return cls.LEAST_STEPS + elements**2 // 400

@@ -16,6 +16,7 @@ from triton.runtime.interpreter import InterpretedFunction
 from triton.runtime.jit import JITFunction
 
 import kerncheck as kc
+from kerncheck.engine import case_runner
 from kerncheck.errors import UsageError
 from kerncheck.tracing.trace import Declined, Faulted, InfiniteLoop, Launch, TooCostly, Unjudged
 
@@ -205,7 +206,11 @@ def test_loops_branches_and_masks_are_recorded_by_line():
     }
 
 
-def test_a_loop_that_is_endless_only_past_one_tile_fails_the_check():
+@pytest.mark.parametrize("tile", [128, 4096])
+def test_a_loop_that_is_endless_only_past_one_tile_fails_the_check(tile, monkeypatch):
+    monkeypatch.setattr(InfiniteLoop, "LEAST_STEPS", 5_000)  # Each hang uses them all.
+    monkeypatch.setattr(case_runner, "TINY_STEPS", 10_000)
+
     @triton.jit
     def stuck(x, out, n, BLOCK: tl.constexpr):
         start = 0
@@ -215,7 +220,7 @@ def test_a_loop_that_is_endless_only_past_one_tile_fails_the_check():
             start = start * 0 + BLOCK
 
     def doubled(x):
-        stuck[(1,)](x.contiguous(), out := torch.empty(x.shape, device=x.device), len(x), 128)
+        stuck[(1,)](x.contiguous(), out := torch.empty(x.shape, device=x.device), len(x), tile)
         return out
 
     options = {"inputs": {"x": "N"}, "dtypes": "f32", "effort": 0.1, "fail_fast": True}

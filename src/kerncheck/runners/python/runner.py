@@ -43,8 +43,6 @@ from kerncheck.tracing.trace import (
 
 GPU_RUNS = 3
 """A race shows on a GPU only as a result that changes from run to run."""
-ENDLESS_STEPS = 250_000
-"""One program that takes so many on a small case is in an endless loop."""
 
 
 class PythonRunner:
@@ -309,10 +307,7 @@ def _record_stop(stop: BaseException, context: CallContext, observation: Observa
             observation.raised = Raised("AssertionError", stop.reason, stop.site, deliberate=True)
         case Skipped():
             observation.skip_reason = "skipped", str(stop)
-        # No small case takes so long, however naive the kernel.
-        case InfiniteLoop() if (
-            context.max_steps > _elements(context.call) ** 2 / 400 + ENDLESS_STEPS
-        ):
+        case InfiniteLoop() if context.max_steps >= stop.steps_to_be_sure(_elements(context.call)):
             context.trace.faults.append(Fault("timeout", str(stop)))
         case TooCostly():
             observation.skip_reason = "untested", stop.reason
