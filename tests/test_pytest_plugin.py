@@ -197,8 +197,10 @@ def test_a_run_without_checks_loads_only_the_plugin(tmp_path):
         "import sys\n"
         "def test_modules():\n"
         "    loaded = {it for it in sys.modules if it.startswith(('kerncheck', 'numpy'))}\n"
-        "    flags = {'kerncheck.reports', 'kerncheck.reports.formats'}\n"
-        "    assert loaded == {'kerncheck', 'kerncheck.pytest_plugin', *flags}\n"
+        "    flags = 'errors', 'options', 'pytest_plugin', 'reports', 'reports.formats'\n"
+        "    assert loaded == {'kerncheck', *(f'kerncheck.{it}' for it in flags)}\n"
+        "    import kerncheck.frozen\n"
+        "    assert '@pytest_ar' not in vars(kerncheck.frozen), 'it was rewritten'\n"
     )
     ran = run(tmp_path)
     assert ran.code == 0 and "1 passed" in ran.output, ran.output

@@ -6,8 +6,10 @@ pytest loads this module on every run, so the rest of kerncheck waits until a te
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, get_args
 
@@ -24,6 +26,17 @@ if TYPE_CHECKING:
 
 _ISOLATION: pytest.StashKey[Isolation] = pytest.StashKey()
 _SUITES: pytest.StashKey[Callable[[Path], bool]] = pytest.StashKey()
+
+
+class _NotRewritten:
+    """pytest would rewrite the asserts in all of a plugin's package, which takes seconds."""
+
+    @staticmethod
+    def find_spec(name: str, path: Sequence[str] | None, *_: object) -> ModuleSpec | None:
+        return PathFinder.find_spec(name, path) if name.startswith("kerncheck.") else None
+
+
+sys.meta_path.insert(0, _NotRewritten)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
