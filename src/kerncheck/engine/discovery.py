@@ -39,8 +39,7 @@ Sizings = Callable[[Case], Iterator[Case]]
 def discover(
     space: SearchSpace, kernel: KernelSignature, run: Callable[[Case], Result]
 ) -> Supported:
-    """`run` is asked for many a case again, and should remember its results."""
-    return _Discovery(space, run).supported(kernel)
+    return _Discovery(space, cache(run)).supported(kernel)
 
 
 def memory_limits(space: SearchSpace, supported: Supported, runner: CaseRunner) -> dict[str, int]:
