@@ -1,9 +1,10 @@
-"""Every feature through each interface, as whole processes: `python -m benchmarks.width [TEXT]`.
+"""Every feature through each interface, as whole processes: `python -m benchmarks.width [REGEX]`.
 
 The kernels and shapes here are used nowhere else, so nothing has been tuned to them.
 """
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -137,7 +138,7 @@ def main(only=""):
     print(f"{'job':42} {'interface':9} {'cold cache':>10} {'warm':>8}")
     for group in (checks, tensors, others):
         for job, interface, words in group():
-            if only in f"{job} {interface}":
+            if re.search(only, f"{job} {interface}"):
                 cache = Path(tempfile.mkdtemp(dir=".")).absolute()
                 cold, warm = seconds(words, cache), seconds(words, cache)
                 print(f"{job:42} {interface:9} {cold:8.1f} s {warm:6.1f} s", flush=True)
