@@ -5,6 +5,7 @@ import math
 
 import pytest
 import torch
+from quality.kernels.fused_chains import FlashAttention
 from torch import nn
 from torch.nn import functional as F
 
@@ -182,3 +183,21 @@ def test_rotary_embedding_in_complex_numbers(backward):
     inputs = {"x": "S 2*D", "angles": "S D; f32"}
     found = verdicts(kernels, rotary, inputs, backward=backward, dtypes="f32,bf16")
     assert found == ["pass", "fail"]
+
+
+def test_attentions_gradient_may_take_its_inner_product_from_the_result():
+    """The values are nearly equal, and the incoming gradient sums to zero, so they cancel."""
+
+    def gradient(attention, q, k, v, incoming):
+        with torch.enable_grad():
+            return torch.autograd.grad(attention(q.requires_grad_(), k, v), q, incoming)[0]
+
+    def plain(q, k, v):
+        return FlashAttention.scores(q, k).softmax(-1) @ v
+
+    q, k, v = 1 + normal(3, 1, 1, 100, 2) / 128
+    args = q, k, v, normal(1, 1, 100, 1) * torch.tensor([1, -1])
+    got = gradient(FlashAttention.apply, q.clone(), *args[1:])
+    reference = functools.partial(gradient, plain)
+    assert kc.verify(got, reference=reference, args=args)
+    assert not kc.verify(got + 1e-4, reference=reference, args=args)

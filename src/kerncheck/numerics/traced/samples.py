@@ -4,7 +4,7 @@ import math
 import random
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -213,7 +213,7 @@ class Sampler:
             of_partial_sums=growth * (rule.is_product or terms > 1),
             of_terms=of_factors * rule.is_product,
             of_result=2 * self.roundoff * self._shift(node),
-            extra=self._regrouped(node),
+            extra=self._regrouped(node, growth + (stored.epsilon / 2 if stored else 0)),
         )
         return self._amplitudes[node]
 
@@ -227,7 +227,7 @@ class Sampler:
             return 0
         return self.exact[difference.inputs[-1]].abs().nan_to_num(0, 0).max().item()
 
-    def _regrouped(self, node: Node) -> Tensor | float:
+    def _regrouped(self, node: Node, growth: Any) -> Tensor | float:
         """A weighted sum of a matrix product may be taken in the other order, as the gradient of
         attention is. It then has the product's error, but not the very same one."""
         term = origin(node.inputs[0])
@@ -236,9 +236,21 @@ class Sampler:
         product = next((it for it in term.inputs if origin(it).rule.is_product), None)
         if product is None:
             return 0
-        error = self._amplitude(origin(product)).reshape(product.shape)
-        errors = term.apply(lambda it: error if it is product else self.exact[it])
-        return node.apply(lambda it: errors.square().reshape(it.shape)).sqrt()
+
+        def weighted(values: Tensor) -> Tensor:
+            return term.apply(lambda it: values if it is product else self.exact[it])
+
+        error = self._amplitude(source := origin(product)).reshape(product.shape)
+        squares = node.apply(lambda it: weighted(error).square().reshape(it.shape))
+        is_of_rows = list(node.args[1:2]) in ([[-1]], [[len(term.shape) - 1]])
+        is_alike = node.inputs[0].shape == term.shape == product.shape
+        is_alike &= product.shape[-1:] == source.shape[-1:] and term.inputs.count(product) == 1
+        if is_of_rows and is_alike and source.name in ("mm", "bmm"):
+            # The sums that now come first err by `growth` of themselves, though they then cancel.
+            a, b = (self.exact[it] for it in source.inputs)
+            terms = a * (weighted(torch.ones_like(error)).reshape(source.shape) @ b.mT)
+            squares = squares + growth**2 * terms.square().sum(-1).reshape(squares.shape)
+        return squares.sqrt()
 
     def _flipped(self, outputs: tuple[Node, ...], errors: Values, gain: float) -> Values:
         def step(node: Node, changed: Values) -> Tensor | None:

@@ -69,7 +69,7 @@ def _finds_extreme(node: Node) -> bool:
 def _ranks(values: Tensor, is_rising: bool) -> Tensor:
     """Distinct numbers in the order of `values`. Those of a tie rise or fall with their place."""
     places = torch.arange(values.numel(), device=values.device).reshape(values.shape)
-    ranks = values.unique(return_inverse=True)[1] * values.numel()
+    ranks: Tensor = values.unique(return_inverse=True)[1] * values.numel()
     return (ranks + (places if is_rising else -places)).double()
 
 
