@@ -9,6 +9,7 @@ import traceback
 from pathlib import Path
 from typing import NoReturn
 
+from kerncheck.emulation.cuda import host_accesses
 from kerncheck.emulation.cuda.builds import Source
 from kerncheck.emulation.cuda.library import load
 from kerncheck.emulation.cuda.memory import device_memory
@@ -16,7 +17,7 @@ from kerncheck.emulation.cuda.receivers import receiving
 from kerncheck.emulation.cuda.stacks import current_stack, libc, site_of
 from kerncheck.sanitizer.cuda.program import ProgramLaunches
 from kerncheck.sanitizer.session import Session
-from kerncheck.tracing.trace import Fault, Stop
+from kerncheck.tracing.trace import Stop
 
 _OnExit = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.c_void_p)
 _OnSignal = ctypes.CFUNCTYPE(None, ctypes.c_int, ctypes.POINTER(ctypes.c_size_t), ctypes.c_void_p)
@@ -46,10 +47,8 @@ class _Process(ProgramLaunches):
 
     def on_bad_address(self, address: int) -> None:
         site, found = site_of(current_stack()), device_memory.find(address)
-        subject = f"line {site.line}" if site.file else "the program"
         if found:
-            text = f"{subject} touches {found.name} on the host, but that is device memory"
-            self.refuse(Fault("out-of-bounds", text, heading="device pointer"), site, None)
+            host_accesses.refuse(site, "touches", found.name)
         elif site.file:
             self.note(f"{site} led to an access at the invalid address {address:#x}")
         libc.fflush(None)

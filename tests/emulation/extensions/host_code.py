@@ -43,6 +43,15 @@ int refuse(torch::Tensor x, int how) {
     return -1;
 }
 
+float on_the_host(torch::Tensor x, int how) {
+    float *values = x.data_ptr<float>(), *own;
+    if (how == 0) return values[1];
+    if (how == 1) x.accessor<float, 2>()[1][2] = 0;
+    if (how == 2) return std::vector<float>(values, values + x.numel())[0];
+    if (how == 3) return cudaMalloc(&own, 4), *own;
+    return x.cpu().data_ptr<float>()[1];
+}
+
 torch::Tensor shift(torch::Tensor x, c10::optional<torch::Tensor> bias, double by) {
     return (bias.has_value() ? x + *bias : x) + by;
 }
@@ -52,6 +61,7 @@ PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) {
     m.def("operators", &operators, "Many");
     m.def("describe", describe);
     m.def("refuse", &refuse);
+    m.def("on_the_host", &on_the_host);
     m.def("shift", &shift, py::arg("x"), py::arg("bias") = py::none(), py::arg("by") = 0.5);
     m.def("twice", [](int it) { return 2 * it; });
     m.def("twice", [](const std::string& it) { return it + it; });

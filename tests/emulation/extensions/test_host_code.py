@@ -1,16 +1,18 @@
 import runpy
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 from torch.utils.cpp_extension import load_inline
 
 import kerncheck as kc
+from kerncheck.emulation.cuda.extensions.compile_errors import is_the_users
 from kerncheck.emulation.cuda.extensions.loading import attempted
 from kerncheck.emulation.cuda.extensions.origins import with_origins
 from kerncheck.emulation.cuda.toolchain import BuildError, find_nvcc
 from kerncheck.tracing.blame import blame
-from kerncheck.tracing.trace import Unjudged
+from kerncheck.tracing.trace import Faulted, Unjudged
 
 pytestmark = pytest.mark.skipif(not find_nvcc(), reason="there is no CUDA compiler")
 
@@ -65,6 +67,17 @@ def test_an_error_has_the_line_of_the_source_string(extension, x, how, message, 
     assert raised.site == (site_of(line) if line else site_of(".refuse(x, how)", __file__))
 
 
+@pytest.mark.parametrize(
+    ("how", "words"),
+    list(enumerate(["reads a tensor", "writes a tensor", "reads a", "reads `own`"])),
+)
+def test_host_code_must_not_touch_device_memory(extension, x, how, words):
+    line = site_of(f"how == {how}) " + ("x.acc" if how == 1 else "return")).partition(":")[2]
+    with pytest.raises(Faulted, match=f"line {line} {words}.* on the host"):
+        extension.on_the_host(x, how)
+    assert extension.on_the_host(x, 4) == 1
+
+
 def test_host_code_can_catch_an_operators_error(extension, x):
     assert extension.refuse(x, 4) == 4
 
@@ -92,6 +105,27 @@ def test_the_compilers_error_has_the_users_line(request):
     line = site_of("x[0] = undeclared", __file__).partition(":")[2]
     with kc.as_if_cuda(), pytest.raises(BuildError, match=rf"\.py\({line}\): error.*undeclared"):
         load_inline("broken", "", source, no_implicit_headers=True)
+
+
+@pytest.mark.parametrize(
+    ("message", "line", "is_users"),
+    [
+        ('identifier "i" is undefined', "x[i] = 1;", True),
+        ("'N' was not declared in this scope", "n = N;", True),
+        ('expected a ";"', "int n = x.size(0);", True),
+        ('class "at::Tensor" has no member "sizee"', "x.sizee(0);", True),
+        ("'empty_lik' is not a member of 'torch'", "torch::empty_lik(x);", True),
+        ("too many arguments in function call", "launch(x, 2);", True),
+        ("too many arguments in function call", "x.view(1, 2);", False),
+        ('class "at::Tensor" has no member "storage"', "x.storage();", False),
+        ("'torch::nn' has not been declared", "torch::nn::functional::relu(x);", False),
+        ('identifier "TORCH_MODULE" is undefined', "TORCH_MODULE(Net);", False),
+        ("'pid_t' does not name a type", "pid_t own;", False),
+    ],
+)
+def test_only_an_error_that_they_may_mend_waits_for_torchs_real_headers(message, line, is_users):
+    extension = SimpleNamespace(texts=["#include <torch/extension.h>"])
+    assert is_the_users(f"own.cu(7): error: {message}\n  {line}\n", extension) == is_users
 
 
 def test_a_missing_library_leaves_its_calls_unjudged():

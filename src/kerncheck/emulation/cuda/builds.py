@@ -77,6 +77,17 @@ def saved(name: str, text: str) -> Path:
     return path
 
 
+def preprocessed(source: Source) -> str:
+    """With the definitions of its macros. Its headers are taken not to change."""
+
+    def make(product: Path) -> list[Path]:
+        flags = [*source.flags, *for_host(["-dD"]), "-E", str(source.path), "-o", str(product)]
+        toolchain().run(flags, product.parent, source.path.name)
+        return []
+
+    return _cached(".ii", make, source).read_text(errors="replace")
+
+
 def _compile(source: Source, progress: Progress) -> Path:
     path = source.path.absolute()
     flags = [*without_targets(source.flags), *for_host(source.host_flags), *toolchain().flags]

@@ -50,10 +50,14 @@ class Toolchain:
     """Whatever a build depends on, other than its flags and files."""
 
     @property
+    def has_gcc(self) -> bool:
+        return "clang" not in self.identity
+
+    @property
     def flags(self) -> list[str]:
         """PTX as text, with its lines; and host code that can say from where it calls."""
         host = ["-fPIC", "-g1", "-fno-optimize-sibling-calls"]
-        host += ["-fno-gnu-unique"] * ("clang" not in self.identity)  # Builds share no statics.
+        host += ["-fno-gnu-unique"] * self.has_gcc  # Builds share no statics.
         host += [f"-idirafter{it}" for it in _in_wheels("*/include")]
         arch = "compute_{}{}".format(*CAPABILITY)
         return [f"-gencode=arch={arch},code={arch}", "--no-compress", "-lineinfo", *for_host(host)]

@@ -2,6 +2,7 @@
 
 import ctypes
 
+from kerncheck.emulation.cuda import host_accesses
 from kerncheck.emulation.cuda.api.calls import Call, Error, Refused, give, serves
 from kerncheck.emulation.cuda.memory import HOST, Allocation, Kind, device_memory
 from kerncheck.emulation.targets import current_target
@@ -44,6 +45,8 @@ def _allocate(call: Call, result: int, size: int) -> None:
         if size:
             made = device_memory.allocate(size, _KINDS.get(call.name, "device"), call.stack)
             give(result, made.region.start)
+            if made.kind == "device":
+                host_accesses.watch(*made.region[1:], lambda: made.name)
     except OSError:
         raise Unjudged(
             f"{call.site}: this machine lacks {size:,} bytes for `{call.name}`"

@@ -12,9 +12,11 @@ from typing import Any, NoReturn
 
 import torch
 
-from kerncheck._compat.torch import op_schema, unpatched_data_ptr
+from kerncheck._compat.torch import no_function_modes, op_schema, unpatched_data_ptr
+from kerncheck.emulation.cuda import host_accesses
 from kerncheck.emulation.cuda.extensions.operators import TORCH_INCLUDE
 from kerncheck.emulation.cuda.receivers import current_receiver
+from kerncheck.emulation.fake_cuda.places import place_of
 from kerncheck.tracing.sites import Site, current_site
 
 INCLUDE = Path(__file__).with_name("include")
@@ -52,6 +54,10 @@ def operate(line: tuple[str, int], name: str, parameters: str, values: Sequence[
 
 def address_of(tensor: torch.Tensor) -> int:
     current_receiver().on_tensor(tensor)
+    if place_of(tensor) == "cuda":
+        with no_function_modes():
+            start, size = tensor.untyped_storage().data_ptr(), tensor.untyped_storage().nbytes()
+        host_accesses.watch(start, start + size, lambda: f"a tensor of shape {list(tensor.shape)}")
     return int(unpatched_data_ptr(tensor))
 
 

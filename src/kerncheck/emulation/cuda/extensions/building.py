@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 from torch.utils.cpp_extension import COMMON_NVCC_FLAGS, include_paths, library_paths
 
-from kerncheck.emulation.cuda import builds
+from kerncheck.emulation.cuda import builds, host_accesses
 from kerncheck.emulation.cuda.extensions.bridge import INCLUDE
 from kerncheck.emulation.cuda.extensions.operators import operator_headers
 from kerncheck.emulation.cuda.extensions.sources import read_sources
@@ -56,17 +56,13 @@ class Extension:
         folders = (Path(it[2:]) for it in flags if it.startswith("-I"))
         return read_sources(self.sources, [*self.include_paths, *folders])
 
-    @property
-    def uses_torch(self) -> bool:
-        return any(re.search(r"\b(torch|ATen|c10|pybind11)/", it) for it in self.texts)
-
 
 def with_stand_in(extension: Extension) -> Path:
     names = set(re.findall(r"[A-Za-z_]\w*", "\n".join(extension.texts)))
     headers = {f"kerncheck/{name}": text for name, text in operator_headers(names).items()}
     headers |= _including("tensor.h", _TENSOR) | _including("bindings.h", _BINDINGS)
     headers |= dict.fromkeys(_CONTEXT, _includes("tensor.h", "context.h"))
-    flags = ["-DKERNCHECK_STAND_IN", "-O0"], ["-lc10"]
+    flags = ["-DKERNCHECK_STAND_IN", "-O0"], ["-lc10"], toolchain().has_gcc
     try:
         return _build(extension, headers, *flags)
     except MissingLibrary:
@@ -82,17 +78,31 @@ def with_real_headers(extension: Extension) -> Path:
     headers = {"kerncheck/first.h": "#include <torch/extension.h>\n" + _includes("as_cuda.h")}
     headers |= _including("context.h", _CONTEXT)
     libraries = ["-lc10", "-ltorch", "-ltorch_cpu", "-ltorch_python"]
-    return _build(extension, headers, ["-include", "kerncheck/first.h"], libraries)
+    return _build(extension, headers, ["-include", "kerncheck/first.h"], libraries, False)
+
+
+def real_headers() -> str:
+    """All that they declare."""
+    first = builds.saved("all.cpp", f"#include <torch/extension.h>  // {torch.__version__}\n")
+    return builds.preprocessed(builds.Source(first, [*_torchs_folders(), "-std=c++20"]))
+
+
+def _torchs_folders() -> list[str]:
+    folders = [*include_paths(), sysconfig.get_path("include", "posix_prefix")]
+    return [word for it in folders for word in ("-isystem", it)]
 
 
 def _build(
-    extension: Extension, headers: Mapping[str, str], own: list[str], libraries: list[str]
+    extension: Extension,
+    headers: Mapping[str, str],
+    own: list[str],
+    libraries: list[str],
+    watches_host: bool,
 ) -> Path:
     folders = [_folder_of(headers), INCLUDE, *extension.include_paths]
-    torchs = [*include_paths(), sysconfig.get_path("include", "posix_prefix")]
     common = [
         *(f"-I{it}" for it in folders),
-        *(word for it in torchs for word in ("-isystem", it)),
+        *_torchs_folders(),
         f"-DTORCH_EXTENSION_NAME={extension.name}",
         "-DTORCH_API_INCLUDE_EXTENSION_H",
         f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
@@ -102,14 +112,18 @@ def _build(
         shlex.split(_IGNORED.sub("", " ".join(it)))
         for it in (extension.cuda_cflags, extension.cflags)
     )
+    watching = host_accesses.COMPILER_FLAGS * watches_host
     sources = [
-        builds.Source(path, [*common, "-std=c++20", *COMMON_NVCC_FLAGS, *cuda])
+        builds.Source(path, [*common, "-std=c++20", *COMMON_NVCC_FLAGS, *cuda], watching)
         if path.suffix == ".cu"
-        else builds.Source(path, [*common, "-std=c++20"], host)
+        else builds.Source(path, [*common, "-std=c++20"], [*host, *watching])
         for path in extension.sources
     ]
     linked = [flag for it in library_paths() for flag in (f"-L{it}", f"-Wl,-rpath={it}")]
     linked += [*libraries, *shlex.split(" ".join(extension.ldflags))]
+    if watches_host:
+        sources.append(builds.Source(host_accesses.SOURCE, ["-O2"]))
+        linked += host_accesses.LINKER_FLAGS
     # Each worker imports the file anew, and must not wait for the same errors again.
     ours = [it.read_bytes() for it in sorted(INCLUDE.rglob("*.h"))]
     key = repr([sources, extension.texts, ours, torch.__version__, toolchain().identity])

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from kerncheck._compat.torch import op_schema
+from kerncheck.emulation.cuda import host_accesses
 from kerncheck.emulation.cuda.extensions.bridge import call_at, refuse, take_refusal
 from kerncheck.emulation.cuda.receivers import raise_pending
 from kerncheck.tracing.sites import Site, current_site
@@ -54,7 +55,8 @@ class Function:
         caller = current_site()
         take_refusal()
         try:
-            return call_at(caller if caller.file else self._site, body, *args, **kwargs)
+            with host_accesses.watching():
+                return call_at(caller if caller.file else self._site, body, *args, **kwargs)
         except RuntimeError as error:
             if site := take_refusal():  # With torch's real headers, pybind11 has raised it.
                 refuse(str(error), site)

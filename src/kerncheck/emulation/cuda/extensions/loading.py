@@ -88,12 +88,13 @@ def _saved(path: str, text: str) -> Path:
 
 def _module_of(extension: "Extension") -> ModuleType:
     from kerncheck.emulation.cuda.extensions import building
+    from kerncheck.emulation.cuda.extensions.compile_errors import is_the_users
 
     try:
         try:
             return _opened(extension.name, building.with_stand_in(extension), _define)
         except BuildError as error:
-            if isinstance(error, MissingLibrary) or not extension.uses_torch:
+            if isinstance(error, MissingLibrary) or is_the_users(str(error), extension):
                 raise
             builds.show(f"compiling `{extension.name}` with torch's real headers, which is slow")
         return _opened(extension.name, building.with_real_headers(extension), _import)
@@ -105,11 +106,11 @@ def _module_of(extension: "Extension") -> ModuleType:
 
 
 def _opened(name: str, path: Path, fill: Callable[[Path, "Definitions"], None]) -> ModuleType:
-    from kerncheck.emulation.cuda import library
+    from kerncheck.emulation.cuda import host_accesses, library
     from kerncheck.emulation.cuda.extensions.definitions import Definitions
 
     if path not in _loaded:
-        library.load(path)
+        host_accesses.attach(library.load(path))
         fill(path, definitions := Definitions(name, current_site()))
         _loaded[path] = definitions
     return _loaded[path].module

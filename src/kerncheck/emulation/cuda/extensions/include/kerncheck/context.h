@@ -3,7 +3,7 @@
 #include <c10/core/Device.h>
 #include <c10/util/Exception.h>
 #include <cuda.h>
-#include <cuda_runtime_api.h>
+#include <cuda_runtime.h>
 
 #include "device_guard.h"
 
