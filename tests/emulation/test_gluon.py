@@ -59,6 +59,16 @@ def test_a_short_grid_is_found():
     assert (finding.kind, finding.smallest) == ("unwritten", "x f32[129], BLOCK=128")
 
 
+def test_threads_that_only_repeat_a_load_do_not_race_with_its_store():
+    @gluon.jit
+    def bump(counter):
+        gl.store(counter, gl.load(counter) + 1)
+
+    with kc.sanitize() as report:
+        bump[(1,)](torch.ones(1, device="cuda"))
+    report.assert_passed()
+
+
 def test_what_does_not_compile_says_why():
     with kc.as_if_cuda("sm_90"), pytest.raises(Exception, match=r"does not compile: .*power of 2"):
         misshapen_kernel[(1,)](torch.zeros(3, device="cuda"))

@@ -10,6 +10,7 @@ from kerncheck.errors import unknown
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 GRID_LIMITS, BLOCK_LIMITS = (2**31 - 1, 65_535, 65_535), (1024, 1024, 64)
 """CUDA's, for each axis."""
+BLOCKS_PER_MULTIPROCESSOR = 32
 TIMINGS = "the program's timings are those of an emulator on the CPU, and say nothing of a GPU"
 
 
@@ -38,7 +39,7 @@ class Target:
     @property
     def resident_blocks(self) -> int:
         """The most that the whole card runs at once."""
-        return 32 * self.multiprocessors
+        return BLOCKS_PER_MULTIPROCESSOR * self.multiprocessors
 
     @property
     def arch(self) -> int | str:

@@ -84,7 +84,7 @@ class SanitizingLauncher(Launcher):
         if memory.is_huge:
             program = self._translated(bound, watches_wraps=True).program
         execution = Continuing(watching, program, memory, arguments.words, grid, self._steps)
-        if count > 1:
+        if execution.can_race:
             execution.track_races()
         initial = (execution.backup or Backup(Shadows(memory))).initial
         uses = dict(zip(memory.regions, memory.uses, strict=True))
@@ -99,6 +99,8 @@ class SanitizingLauncher(Launcher):
                 else launch.findings(execution, count, resident)
             )
             ran.is_whole = not execution.faults
+            if ran.is_whole and not ran.faults:
+                ran.faults = self._races_of_threads(bound, execution)
         except (Aborted, Derailed, KeyboardInterrupt) as stop:
             ran.faults, ran.events = launch.split(execution)
             if isinstance(stop, KeyboardInterrupt):

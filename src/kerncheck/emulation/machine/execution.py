@@ -84,9 +84,14 @@ class Execution:
         self.grid, self.steps = grid, steps
         self.space = workspace()
 
+    @property
+    def can_race(self) -> bool:
+        return self.grid != (1, 1, 1) or self.program.works_in_place
+
     def track_races(self, can_undo: bool = True) -> None:
         self.shadows, self.tracking = Shadows(self.memory), Tracking.ON
         self.backup = Backup(self.shadows) if can_undo else None
+        self.space.state.exchanging = -1
 
     def run(self, first: int, stop: int, seen: Any, most_resident: int) -> None:
         """Run the programs with these numbers, of which so many can wait at once.

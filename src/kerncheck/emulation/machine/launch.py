@@ -1,5 +1,6 @@
 """Runs one launch with every check on, and words the races that it finds."""
 
+from math import prod
 from typing import Any
 
 from kerncheck.emulation.machine.execution import Event, Execution
@@ -19,7 +20,7 @@ def run(
     execution: Execution, first: int, stop: int, seen: Any, most_resident: int
 ) -> tuple[list[Fault], list[Event]]:
     """The races, and the other events. The arguments are those of `Execution.run`."""
-    if stop - first > 1:
+    if execution.can_race and stop - first == prod(execution.grid):
         execution.track_races()
     execution.run(first, stop, seen, most_resident)
     return findings(execution, stop, most_resident)

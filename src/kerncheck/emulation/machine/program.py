@@ -81,6 +81,10 @@ class Program:
         """It covers what the whole would, but stores nothing and computes few floats, if any."""
         return self.reduced_to(self.outline)
 
+    @cached_property
+    def works_in_place(self) -> bool:
+        return any(it.reads and it.writes for it in self.uses)
+
     def with_frame_bytes(self, size: int) -> "Program":
         """The same rows, for a launch whose frame has another size."""
         resized = replace(self, frame_bytes=size)

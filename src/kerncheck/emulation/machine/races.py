@@ -11,6 +11,9 @@ lock: the last epoch that it knows is released.
 Any atomic orders reads and atomics, as it does on a card. A plain store needs more: a fence must
 publish it before the release, and a program that might have the old value in its cache must
 refresh that before it reads.
+
+A program is one thread here. So if it loads in one lane what it has stored in another, with no
+barrier between, that is only noted: whether they are of different threads is the compiler's choice.
 """
 
 from enum import IntEnum, IntFlag
@@ -34,6 +37,7 @@ SHADOWED = 1 << LANES
 _FENCED = 1 << LANES
 """Among the locks that an epoch has released. Above it are those released after a fence."""
 _FLAG, _PUBLISHED_SHIFT = 1 << LOCKS, LANES + 1
+_BARRIERS_SHIFT = 20
 EPOCH = np.dtype([("program", "i8"), ("previous", "u4"), ("released", "u4")])
 
 
@@ -46,6 +50,8 @@ class Table(IntEnum):
     LAST_UPDATE = 2
     FIRST_READ = 3
     CONTEST = 4
+    LAST_LANE = 5
+    """Of the last write, with the number of barriers before it in its top bits."""
 
 
 class Contest(IntFlag):
@@ -82,6 +88,14 @@ def synchronise(asm: Assembler, found: Tile, order: Order, where: tuple[Tile | i
 
 def add_fence(asm: Assembler, order: Order) -> None:
     asm.emit(_fence, nothing, (*order,), None)
+
+
+def add_barrier(asm: Assembler) -> None:
+    asm.emit(_barrier, nothing, (), None)
+
+
+def _barrier(row: Row) -> None:
+    row.state.barriers += 1
 
 
 def begin_launch(state: Fields) -> None:
@@ -200,10 +214,12 @@ def track(verb: Verb, size: int, polls: bool, row: Row) -> None:
             region = region_of(state, pointer)
             with simd.when(region.shadow != 0):
                 cells = _Cells(row, region, pointer, lanes, stamp, own)
+                first = ((state.barriers << _BARRIERS_SHIFT) + record.vector * LANES + lane).to(u32)
+                numbers = simd.iota(lanes, u32) + first if lanes > 1 else first
                 if verb == "reads":
-                    cells.read()
+                    cells.read(numbers)
                 elif verb == "writes":
-                    cells.write(record.changed(lane, lanes))
+                    cells.write(numbers, record.changed(lane, lanes))
                 else:
                     cells.update(record.changed(lane, lanes), polls)
     if verb == "writes":
@@ -221,17 +237,24 @@ class _Cells:
         cell = pointer - region.origin >> region.cell_shift
         self._first: Pointer = Pointer.at(region.shadow) + cell * u32.itemsize
 
-    def read(self) -> None:
+    def read(self, numbers: Value) -> None:
         with simd.when(self._table_bytes != 0):
             self._check({Table.LAST_CHANGE: None, Table.LAST_UPDATE: None})
             self._set(Table.FIRST_READ, self._get(Table.FIRST_READ) == 0)
+            is_own = self._get(Table.LAST_CHANGE) >= self._own
+            with simd.when(is_own.bitmask() != 0, likely=False):
+                differing = self._get(Table.LAST_LANE) ^ numbers
+                is_of_another = (differing != 0) & (differing >> _BARRIERS_SHIFT == 0)
+                with simd.when((is_own & is_of_another).bitmask() != 0):
+                    self._row.state.exchanging = self._row.state.program
 
-    def write(self, changed: Value) -> None:
+    def write(self, numbers: Value, changed: Value) -> None:
         self._check({Table.LAST_WRITE: changed})
         self._at(Table.LAST_WRITE).store(self._stamp)
         with simd.when(self._table_bytes != 0):
             self._check({Table.LAST_UPDATE: None, Table.FIRST_READ: changed})
             self._set(Table.LAST_CHANGE, changed | (self._get(Table.LAST_CHANGE) != 0))
+            self._at(Table.LAST_LANE).store(numbers)
 
     def update(self, changed: Value, polls: bool) -> None:
         state = self._row.state

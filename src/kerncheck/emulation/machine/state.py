@@ -113,6 +113,8 @@ class State(ctypes.Structure):
         ("epochs", c_int64),
         ("own_epoch", c_int64),  # The first since the program began or was resumed.
         ("refreshed", c_int64),  # From which the program's cache has no older values.
+        ("barriers", c_int64),
+        ("exchanging", c_int64),  # The last program to load another of its lanes' stores, or -1.
         ("acquired", c_uint32 * LANES),
         ("released", c_uint32 * LANES * LANES),
     )

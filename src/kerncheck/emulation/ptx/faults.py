@@ -11,7 +11,10 @@ from kerncheck.tracing.trace import Fault
 
 _RACES = {
     Between.LANES: ("another lane of its warp", ", with no `__syncwarp` or barrier between"),
-    Between.WARPS: ("another thread of its block", ", with no barrier between"),
+    **dict.fromkeys(
+        (Between.WARPS, Between.WARPS_THAT_SHARE),
+        ("another thread of its block", ", with no barrier between"),
+    ),
     Between.BLOCKS: ("another block", ""),
     Between.UNFENCED_BLOCKS: ("another block", ", with no `__threadfence` before its atomic"),
 }

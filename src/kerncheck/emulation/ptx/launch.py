@@ -5,16 +5,17 @@ from typing import NamedTuple
 
 from kerncheck.emulation.machine.continuing import Derailed, Watcher
 from kerncheck.emulation.machine.coverage import Coverage
-from kerncheck.emulation.machine.execution import Aborted
+from kerncheck.emulation.machine.execution import Aborted, Event
 from kerncheck.emulation.machine.memory import Allocations
 from kerncheck.emulation.machine.shadows import Shadows
-from kerncheck.emulation.machine.state import Tracking
+from kerncheck.emulation.machine.state import MOST_REGIONS, Tracking
 from kerncheck.emulation.machine.steps import Steps
 from kerncheck.emulation.ptx import faults
 from kerncheck.emulation.ptx.execution import ContinuingGrid, GridExecution, Stuck
 from kerncheck.emulation.ptx.frame import Argument
 from kerncheck.emulation.ptx.layout import Configuration, Layout
 from kerncheck.emulation.ptx.module import Kernel
+from kerncheck.emulation.ptx.races import Between
 from kerncheck.emulation.ptx.translate import translated
 from kerncheck.tracing.sites import Site
 from kerncheck.tracing.trace import Fault, Region
@@ -33,6 +34,8 @@ class Outcome(NamedTuple):
     instructions: int
     """Of PTX, counted once for each thread."""
     shadows: Shadows | None
+    exchanges: list[Fault]
+    """The races in which one warp reads global memory that another of its block writes."""
 
 
 def run(
@@ -44,6 +47,7 @@ def run(
     coverage: Coverage,
     *,
     most_resident: int,
+    repeats_lanes: bool = False,
     follows_poison: bool = False,
     watcher: Watcher | None = None,
     blocks: range | None = None,
@@ -52,6 +56,8 @@ def run(
 
     Args:
         most_resident: How many blocks can wait for each other at once.
+        repeats_lanes: For Triton's code, in which several threads may load an element for one to
+            store, and which never has a warp wait for its own stores to global memory.
         follows_poison: See `machine.uninitialised`. Shared and local memory are always followed.
         watcher: With one, the launch goes on after a stray access.
         blocks: The numbers of those to run, if not all.
@@ -70,6 +76,9 @@ def run(
     except (Aborted, Derailed, Stuck) as error:
         is_aborted, last = True, [error.fault] if isinstance(error, Aborted) else []
     events, probes = execution.events, translation.program.probes
+    reads = {it: _read_between(it, layout) for it in events}
+    if repeats_lanes:
+        events = [it for it in events if reads[it] not in (Between.LANES, Between.WARPS_THAT_SHARE)]
     spread = [it for it in events if it.is_of_poison and it.tag]
     found = [
         *getattr(execution, "faults", {}).values(),
@@ -89,4 +98,12 @@ def run(
         any(seen[it] for it in translation.tf32_probes),
         execution.space.state.arguments[Argument.INSTRUCTIONS],
         layout.shadows,
+        [faults.of_event(it, layout.memory, probes) for it in events if reads[it] == Between.WARPS],
     )
+
+
+def _read_between(event: Event, layout: Layout) -> int:
+    """The `Between` of a race that has a read of global memory, and otherwise 0."""
+    has_read = event.other and "reads" in (event.probe.kind, event.other.kind)
+    is_global = event.is_race and event.region > layout.block.last_own
+    return event.tag // MOST_REGIONS if has_read and is_global else 0

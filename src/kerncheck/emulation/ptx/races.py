@@ -49,6 +49,8 @@ class Between(IntEnum):
     BLOCKS = 3
     UNFENCED_BLOCKS = 4
     COPY = 5
+    WARPS_THAT_SHARE = 6
+    """Of a read and a write, where the warp that writes is also the first that reads."""
 
 
 def track(access: str, row: Row) -> None:
@@ -266,10 +268,11 @@ class _Cells:
         with simd.when(bits != 0, likely=False):
             for cell in simd.set_bits(bits):
                 own = self._stamp[cell] if self._width > 1 else self._stamp
-                self._judge(self._at(table).load(u64, cell), own, table)
+                self._judge(cell, own, table)
 
-    def _judge(self, stamp: Value, own: Value, table: Table) -> None:
+    def _judge(self, cell: Value, own: Value, table: Table) -> None:
         shadow, state = self._shadow, self._shadow.row.state
+        stamp, reader = (self._at(it).load(u64, cell) for it in (table, Table.READ))
         epoch = ((stamp & ~UNDER_WAY) >> _EPOCH_SHIFT).view(i64)
         is_acquired, is_foreign = races.is_acquired(state, epoch), stamp < shadow.foreign
         is_published = races.is_published(state, epoch) if table == Table.WRITE else is_acquired
@@ -277,9 +280,10 @@ class _Cells:
         in_block = is_acquired & (state.polls != 0) | self._have_met(stamp, own, epoch)
         is_ordered = where(is_foreign, across_blocks, in_block)
         is_of_warp = (stamp ^ shadow.stamp) & (_WARP | _MANY_WARPS) == 0
-        between = where(
-            is_foreign, is_acquired.to(i64) + Between.BLOCKS, Between.WARPS - is_of_warp.to(i64)
-        )
+        writer = stamp if table == Table.WRITE else own
+        do_share = (reader >= shadow.recent) & ((reader ^ writer) & _WARP == 0) & ~is_of_warp
+        in_one_block = where(do_share, Between.WARPS_THAT_SHARE, Between.WARPS - is_of_warp.to(i64))
+        between = where(is_foreign, is_acquired.to(i64) + Between.BLOCKS, in_one_block)
         is_under_way = stamp & UNDER_WAY != 0
         with simd.when(~is_ordered | is_under_way):
             tag = where(is_under_way, Between.COPY, between) * MOST_REGIONS + shadow.record.tag

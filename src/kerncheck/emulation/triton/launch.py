@@ -119,8 +119,16 @@ class Launcher:
             is_stray = aborted.fault.kind == "out-of-bounds" and not watches_wraps
             wrap = self._find_wrap(bound, execution, aborted.program) if is_stray else None
             _fail(self._trace, wrap or aborted.fault)
+        races = races or self._races_of_threads(bound, execution)
         if races or events:
             self._record(races, events)
+
+    def _races_of_threads(self, bound: Bound, finished: Execution) -> list[Fault]:
+        if not finished.backup or finished.space.state.exchanging < 0:
+            return []
+        from kerncheck.emulation.triton.threads import races_of_threads
+
+        return races_of_threads(bound, finished, self._tensors)
 
     def _find_wrap(self, bound: Bound, failed: Execution, number: int) -> Fault | None:
         """The call has failed anyway, so that program runs again to see if an offset wrapped."""

@@ -1,5 +1,6 @@
 """Launches the PTX that Triton's compiler makes. Gluon has no TTIR, and so runs this way."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,6 +27,9 @@ EXECUTED = TARGETS["sm_80"]
 
 MOST_PARAMETERS = 4096
 _FLOAT_FORMATS = {"fp16": "e", "fp32": "f", "fp64": "d"}
+_INLINE = re.compile(r"// begin inline asm.*?// end inline asm", re.DOTALL)
+_LOCATION = re.compile(r"\.loc\s.*")
+"""LLVM numbers the lines of Triton's own assembly as if they followed the user's."""
 
 
 @dataclass(frozen=True)
@@ -39,37 +43,40 @@ class Compiled:
 _compiled: dict[tuple[Any, ...], Compiled] = {}
 
 
-def compiled(bound: Bound) -> Compiled:
+def compiled(bound: Bound, preferred: Target = EXECUTED) -> Compiled:
     """Raises what a launch raises if it does not compile or fit."""
-    if bound.key not in _compiled:
-        _compiled[bound.key] = _compile(bound)
-    code = _compiled[bound.key]
+    if (key := (bound.key, preferred.name)) not in _compiled:
+        _compiled[key] = _compile(bound, preferred)
+    code = _compiled[key]
     if excess := Outcome(code.shared_bytes, warps=code.warps).excess(bound.source.target):
         raise excess
     return code
 
 
-def _compile(bound: Bound) -> Compiled:
+def _compile(bound: Bound, preferred: Target) -> Compiled:
     target, subject = bound.source.target, f"{bound.site}: `{bound.name}`"
     if target.backend != "cuda":
         raise Unjudged(f"{subject} has no PTX for {target.name}, and so needs a GPU")
     specialisation = Specialisation.of(bound, only_allocates=False)
     try:
-        code = _for_either(specialisation, target)
+        code = _for_either(specialisation, preferred, target)
     except compat.CompilationError as error:
         raise CompileError.of(bound.source.kernel, error) from None
     except RuntimeError as error:
         raise Unjudged(f"{subject} fails in Triton's compiler: {error}") from None
     if code["global_scratch_size"]:
         raise Unjudged(f"{subject} takes scratch memory, which needs a GPU")
-    kernel = Module(code["ptx"]).kernel(code["name"])
-    return Compiled(code["ptx"], kernel, code["num_warps"], code["shared"])
+    text = _INLINE.sub(lambda it: _LOCATION.sub("", it[0]), code["ptx"])
+    kernel = Module(text).kernel(code["name"])
+    return Compiled(text, kernel, code["num_warps"], code["shared"])
 
 
-def _for_either(specialisation: Specialisation, target: Target) -> dict[str, Any]:
+def _for_either(
+    specialisation: Specialisation, preferred: Target, target: Target
+) -> dict[str, Any]:
     """Only its own target can reject a kernel. The executor names what it cannot run of that."""
     try:
-        return specialisation.ptx(EXECUTED)
+        return specialisation.ptx(preferred)
     except (compat.CompilationError, RuntimeError):
         return specialisation.ptx(target)
 
@@ -93,9 +100,8 @@ class PtxLaunch(Arguments):
         code, resident = self.code, self._target.resident_blocks
         block = code.warps * EXECUTED.warp_size, 1, 1
         given = code.kernel, launch.Configuration(self.grid, block, code.shared_bytes)
-        return launch.run(
-            *given, self._parameters(), self, steps, coverage, most_resident=resident, **options
-        )
+        options |= {"most_resident": resident, "repeats_lanes": True}
+        return launch.run(*given, self._parameters(), self, steps, coverage, **options)
 
     def holding(self, address: int) -> Region | None:
         """Of views that overlap, the one that was passed with this very address."""

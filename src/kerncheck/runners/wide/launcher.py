@@ -43,6 +43,9 @@ class WideLauncher(Launcher):
     def _record(self, races: list[Fault], events: list[Event]) -> None:
         self._shadows.is_complete &= not any(it.probe.kind == ROUNDED for it in events)
 
+    def _races_of_threads(self, bound: Bound, finished: Execution) -> list[Fault]:
+        return []
+
     def _find_wrap(self, bound: Bound, failed: Execution, number: int) -> None:
         return None
 

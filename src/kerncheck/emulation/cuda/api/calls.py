@@ -30,7 +30,6 @@ class Error(IntEnum):
     cudaErrorInvalidDevice = 101
     cudaErrorInvalidResourceHandle = 400
     cudaErrorIllegalState = 401
-    cudaErrorAssert = 710
     cudaErrorLaunchFailure = 719
     cudaErrorCooperativeLaunchTooLarge = 720
 

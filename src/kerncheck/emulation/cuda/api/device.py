@@ -16,12 +16,19 @@ from kerncheck.emulation.cuda.api.calls import (
     text_at,
 )
 from kerncheck.emulation.cuda.toolchain import CAPABILITY
-from kerncheck.emulation.targets import BLOCK_LIMITS, GRID_LIMITS, KIB, MIB, Target, current_target
+from kerncheck.emulation.targets import (
+    BLOCK_LIMITS,
+    BLOCKS_PER_MULTIPROCESSOR,
+    GRID_LIMITS,
+    KIB,
+    MIB,
+    Target,
+    current_target,
+)
 from kerncheck.tracing.trace import Unjudged
 
 DEFAULT_SHARED, RESERVED_SHARED = 48 * KIB, KIB
 """What a block may have unless it asks for more, and what the driver takes for each."""
-BLOCKS_PER_MULTIPROCESSOR = 32
 VERSION = 13_000
 
 _MESSAGES = {0: "no error", 1: "invalid argument", 2: "out of memory"}

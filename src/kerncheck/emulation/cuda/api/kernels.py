@@ -18,16 +18,12 @@ from kerncheck.emulation.cuda.api.calls import (
     serves,
     text_at,
 )
-from kerncheck.emulation.cuda.api.device import (
-    BLOCKS_PER_MULTIPROCESSOR,
-    DEFAULT_SHARED,
-    RESERVED_SHARED,
-)
+from kerncheck.emulation.cuda.api.device import DEFAULT_SHARED, RESERVED_SHARED
 from kerncheck.emulation.cuda.images import Image, demangled
 from kerncheck.emulation.cuda.receivers import KernelLaunch
 from kerncheck.emulation.cuda.stacks import Stack
 from kerncheck.emulation.cuda.toolchain import CAPABILITY
-from kerncheck.emulation.targets import current_target
+from kerncheck.emulation.targets import BLOCKS_PER_MULTIPROCESSOR, current_target
 from kerncheck.tracing.trace import Region
 
 if TYPE_CHECKING:
@@ -37,10 +33,8 @@ if TYPE_CHECKING:
 REGISTERS = 32
 """Only NVIDIA's assembler knows how many a kernel takes. With so few, they limit nothing."""
 
-_ARCH, _ARCH_TEST = (
-    100 * CAPABILITY[0] + 10 * CAPABILITY[1],
-    re.compile(r"__CUDA_ARCH__[\s<=>)]+(\d+)"),
-)
+_ARCH = 100 * CAPABILITY[0] + 10 * CAPABILITY[1]
+_ARCH_TEST = re.compile(r"__CUDA_ARCH__[\s<=>)]+(\d+)")
 _MOST_DYNAMIC_SHARED = 8  # In `cudaFuncAttribute`.
 
 
@@ -87,9 +81,8 @@ class Function:
         gpu, shared = current_target(), self.kernel.shared_bytes + dynamic_shared
         by_threads = gpu.threads_per_multiprocessor // 32 // max(-(-threads // 32), 1)
         by_memory = (gpu.shared_memory + RESERVED_SHARED) // (shared + RESERVED_SHARED)
-        return min(by_threads, by_memory, BLOCKS_PER_MULTIPROCESSOR) * (
-            threads <= self.most_threads
-        )
+        fits = threads <= self.most_threads
+        return min(by_threads, by_memory, BLOCKS_PER_MULTIPROCESSOR) if fits else 0
 
 
 class _Attributes(ctypes.Structure):

@@ -27,9 +27,11 @@ _declarations = cache(real_headers)
 def is_the_users(output: str, extension: Extension) -> bool:
     if not any(re.search(r"\b(torch|ATen|c10|pybind11)/", it) for it in extension.texts):
         return True
-    if not (error := _ERROR.search(output)) or "/include/" in error[1]:
+    if not (error := _ERROR.search(output)):
         return False
-    _, message, quote = error.groups()
+    file, message, quote = error.groups()
+    if "/include/" in file:
+        return "torch rejects" in message  # The stand-in says so where it knows.
     if missing := _MISSING.search(message):
         name = missing["name"] or missing["first"]
         may_be_nested = missing["of"] or missing["scope"] or re.search(rf"\b{name}\s*[(<]", quote)

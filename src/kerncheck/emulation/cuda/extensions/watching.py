@@ -10,8 +10,9 @@ import torch
 
 from kerncheck._compat.torch import EagerMode, tree_leaves
 from kerncheck.emulation.cuda.receivers import current_receiver
+from kerncheck.emulation.fake_cuda.tensors import ALLOCATORS
 
-_ALLOCATORS = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
+_ALLOCATORS = {it.__name__ for it in ALLOCATORS}
 
 
 def watched(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from kerncheck.emulation.machine import arithmetic, control
+from kerncheck.emulation.machine import arithmetic, control, races
 from kerncheck.emulation.machine.assembler import Assembler, Label, Tile
 from kerncheck.emulation.triton.lowering import Lowering, Rule, Value
 from kerncheck.emulation.triton.ttir import Block, Operation, Type
@@ -151,6 +151,10 @@ def _grid_size(lowering: Lowering, operation: Operation) -> Tile:
     return control.grid_size(lowering.asm, operation.number("axis"))
 
 
+def _barrier(lowering: Lowering, operation: Operation) -> None:
+    races.add_barrier(lowering.asm)
+
+
 def _nothing(*arguments: object) -> None:
     pass
 
@@ -164,7 +168,7 @@ RULES: dict[str, Rule] = {
     "tt.get_num_programs": _grid_size,
     # A check makes thousands of calls, and what they print would bury its report.
     "tt.print": _nothing,
-    # A program is one thread here, and launches never overlap.
-    **dict.fromkeys(("gpu.barrier", "ttg.barrier"), _nothing),
+    **dict.fromkeys(("gpu.barrier", "ttg.barrier"), _barrier),
+    # Launches never overlap here.
     **dict.fromkeys(("tt.grid_dependency_wait", "tt.grid_dependency_launch_dependents"), _nothing),
 }

@@ -54,6 +54,18 @@ Object exported(std::function<Result(T...)> function) {
   return tuple_of(made, std::vector<std::string>{schema_name<T>()...});
 }
 
+template <class T>
+constexpr bool is_in_schemas = !std::is_arithmetic_v<T> || std::is_same_v<T, int64_t> ||
+    std::is_same_v<T, int8_t> || std::is_same_v<T, bool> || std::is_same_v<T, double>;
+
+// The same for an operator, whose types torch restricts.
+template <class Result, class... T>
+Object kernel(std::function<Result(T...)> function) {
+  static_assert((is_in_schemas<Result> && ... && is_in_schemas<std::decay_t<T>>),
+                "torch rejects int and float in an operator; use int64_t and double");
+  return exported(function);
+}
+
 // Filled as the library loads, and run once Python asks.
 using Definition = void (*)(const Object&);
 inline std::vector<Definition>& definitions() {
@@ -153,7 +165,7 @@ struct Library {
   }
   template <class Function>
   Library& implement(const char* name, const std::string& where, Function function) {
-    call(target, "implement", space, name, where, kerncheck::exported(std::function(function)));
+    call(target, "implement", space, name, where, kerncheck::kernel(std::function(function)));
     return *this;
   }
 
