@@ -159,6 +159,6 @@ def _pieces(tensor: Tensor) -> Iterator[Tensor]:
     if tensor.nbytes <= _MOST_AT_ONCE:
         yield tensor
         return
-    axis = max(range(tensor.ndim), key=lambda it: (tensor.size(it) > 1, tensor.stride(it)))
+    axis = max(range(tensor.ndim), key=lambda it: (tensor.shape[it] > 1, tensor.stride(it)))
     for half in tensor.data.chunk(2, axis):
         yield from _pieces(half)

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from kerncheck._compat.arguments import tensors_among
 from kerncheck._compat.torch import op_overload, op_schema
 from kerncheck.emulation.fake_cuda.streams import DEVICE
-from kerncheck.emulation.fake_cuda.tensors import CudaTensors, tensors_among
+from kerncheck.emulation.fake_cuda.tensors import CudaTensors
 from kerncheck.tracing.patches import Patches
 
 

@@ -15,9 +15,10 @@ import numpy as np
 import torch
 from torch import Tensor, UntypedStorage
 
+from kerncheck._compat.arguments import tensors_among
 from kerncheck._compat.torch import tree_map_only
 from kerncheck.emulation.fake_cuda.places import Place
-from kerncheck.emulation.fake_cuda.tensors import ALLOCATORS, CudaTensors, tensors_among
+from kerncheck.emulation.fake_cuda.tensors import ALLOCATORS, CudaTensors
 from kerncheck.sanitizer import marks
 from kerncheck.sanitizer.findings import Suspect, with_source
 from kerncheck.sanitizer.marks import can_hold, holds_poison, is_plain

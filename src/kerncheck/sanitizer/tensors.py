@@ -8,8 +8,8 @@ import torch
 from torch import Tensor, UntypedStorage
 from torch.utils.weak import WeakIdKeyDictionary
 
+from kerncheck._compat.arguments import tensors_among
 from kerncheck.emulation.fake_cuda.places import Place
-from kerncheck.emulation.fake_cuda.tensors import tensors_among
 from kerncheck.sanitizer.marks import cleanse
 from kerncheck.sanitizer.overrides import Overrides
 from kerncheck.sanitizer.poison import PoisonedTensors

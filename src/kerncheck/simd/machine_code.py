@@ -12,6 +12,8 @@ from typing import Any
 
 from llvmlite import binding
 
+from kerncheck.caches import cache_folder
+
 _addresses: dict[str, int] = {}
 _lock = threading.RLock()
 
@@ -45,8 +47,7 @@ def address_of(trace: Callable[[], Any], identity: str, optimisation: int) -> in
 
 def _cached(name: str, make: Callable[[], bytes]) -> bytes:
     """A file starts with the digest of its code, since LLVM would abort on a damaged one."""
-    root = os.environ.get("NUMBA_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME") or "~/.cache"
-    path = Path(os.path.expanduser(root), "kerncheck", name)  # noqa: PTH111 (it never raises)
+    path = cache_folder(os.environ.get("NUMBA_CACHE_DIR")) / name
     with suppress(OSError):
         content = path.read_bytes()
         if content[:32] == hashlib.sha256(content[32:]).digest():

@@ -14,6 +14,7 @@ from kerncheck.emulation.machine.uninitialised import POISON
 from kerncheck.emulation.ptx import repair
 from kerncheck.emulation.ptx.launch import Configuration, run
 from kerncheck.emulation.ptx.module import Module
+from kerncheck.emulation.targets import targeting
 from kerncheck.tracing.trace import Declined, InfiniteLoop, Region, Unjudged
 
 HERE = Path(__file__).parent
@@ -119,6 +120,14 @@ def test_printf_and_assert(compiled):
     with pytest.raises(Declined, match=r"right\.cu:\d+: assert\(.* < 100\)"):
         Tensors().launch(asserts)
     assert Tensors().launch(asserts, watcher=Watcher()).faults[0].heading == "failed assertion"
+
+
+def test_the_multiprocessors_are_the_targets():
+    body = "ld.param.u64 %d1, [y]; mov.u32 %r1, %nsmid; mov.u32 %r2, %smid; "
+    tensors = Tensors()
+    with targeting("sm_120"):
+        tensors.launch(of_text(f"{body} st.global.v2.u32 [%d1], {{%r1, %r2}}; ret;"))
+    assert tensors.y[:2].view(np.int32).tolist() == [170, 1]
 
 
 def test_an_unknown_instruction_is_unjudged_only_if_it_runs():

@@ -49,7 +49,6 @@ def run_on_executor(text, name, buffers):
         allocations,
         Steps(10**6),
         Coverage(),
-        most_resident=1,
     )
     assert outcome.faults == []
     return buffers

@@ -61,6 +61,12 @@ def test_floats(text, function):
         ("mad.lo.s32 $0, $1, 3, $2;", lambda x, y: x * 3 + y),
         ("mul.hi.u32 $0, $1, 0x10000;", lambda x, y: x >> 16 & 0xFFFF),
         ("lop3.b32 $0, $1, 0x0f0f, $2, 0xea;", lambda x, y: x & 0x0F0F | y),
+        ("bfe.u32 $0, $1, 4, 8;", lambda x, y: x >> 4 & 0xFF),
+        (
+            "{ .reg .b16 t<2>; mov.b32 {t0, t1}, $1; { .reg .b16 t0; mov.b16 t0, 0; } "
+            "mov.b32 $0, {t1, t0}; }",
+            lambda x, y: x << 16 | x >> 16 & 0xFFFF,
+        ),
         ("prmt.b32 $0, $1, $2, 0x7610;", lambda x, y: x & 0xFFFF | y & ~0xFFFF),
     ],
 )

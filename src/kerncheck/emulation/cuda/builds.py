@@ -16,6 +16,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from kerncheck.caches import cache_folder
 from kerncheck.emulation.cuda.toolchain import BuildError, for_host, toolchain, without_targets
 from kerncheck.errors import UsageError
 from kerncheck.storage.atomic import atomic_file
@@ -170,8 +171,8 @@ def _current(folder: Path) -> Path | None:
 
 
 def _folder(*key: object) -> Path:
-    root = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser().absolute()
-    folder = root / "kerncheck" / "cuda" / hashlib.sha256(repr(key).encode()).hexdigest()[:24]
+    root = cache_folder()
+    folder = root / "cuda" / hashlib.sha256(repr(key).encode()).hexdigest()[:24]
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

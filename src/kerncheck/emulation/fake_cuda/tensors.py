@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from kerncheck._compat.arguments import tensors_among
 from kerncheck._compat.torch import default_device, function_modes, tensor_factories
 from kerncheck.emulation.fake_cuda import autocast, custom_ops, widening
 from kerncheck.emulation.fake_cuda.generators import CudaGenerator
@@ -180,13 +181,3 @@ def _is_conversion(func: Any, args: Sequence[Any]) -> bool:
 
 def _is_factory(func: Any) -> bool:
     return func in tensor_factories()
-
-
-def tensors_among(values: Sequence[Any]) -> list[Tensor]:
-    found = []
-    for value in values:
-        if isinstance(value, Tensor):
-            found.append(value)
-        elif isinstance(value, (tuple, list)):  # A union would be built anew for each value.
-            found += [item for item in value if isinstance(item, Tensor)]
-    return found

@@ -11,7 +11,7 @@ from kerncheck.simd.control import as_index
 LANES = 16
 TAG_SHIFT = 52
 """A pointer is a host address, with the number of the region that it came from above this bit."""
-MOST_REGIONS, MOST_ARGUMENTS, MOST_EVENTS = 2 ** (64 - TAG_SHIFT), 4096, 256
+MOST_REGIONS, MOST_ARGUMENTS, MOST_EVENTS = 1 << 64 - TAG_SHIFT, 4096, 256
 DROPS_STRAYS = 1 << 32
 """In an access's word of coverage. Its stray lanes are then left out, without a stop."""
 

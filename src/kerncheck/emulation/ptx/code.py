@@ -111,11 +111,8 @@ class Code:
         match operand:
             case Register() | Uniform():
                 return operand
-            case int():
-                return Uniform(size, -bool(operand) if size == PREDICATE else operand)
-            case np.floating():
-                size = size if size in (4, 8) else operand.itemsize
-                return Uniform(size, int(operand.astype(f"f{size}").view(f"u{size}")))
+            case int() | np.floating():
+                return Uniform(*constant(operand, size))
             case Variable():
                 return Uniform(size, 0, self.argument(operand))
             case Address(Variable() as variable, offset):
@@ -133,3 +130,11 @@ class Code:
         if isinstance(guard, Negated):
             return self.source(guard.register, PREDICATE), -1
         return self.source(1 if guard is None else guard, PREDICATE), 0
+
+
+def constant(number: int | np.floating[Any], size: int) -> tuple[int, int]:
+    """Its size and its bits. A float keeps its own size in an instruction of a narrower type."""
+    if isinstance(number, int):
+        return size, -bool(number) if size == PREDICATE else number
+    size = size if size in (4, 8) else number.itemsize
+    return size, int(number.astype(f"f{size}").view(f"u{size}"))

@@ -1,9 +1,10 @@
 """Instructions that only compute on registers, and the special registers."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from kerncheck import simd
-from kerncheck.emulation.machine.instruction import Row, address_of
+from kerncheck.emulation.machine.instruction import Handler, Row, address_of
 from kerncheck.emulation.machine.state import Cause
 from kerncheck.emulation.ptx import collectives, floats, integers, matrices
 from kerncheck.emulation.ptx.code import Code, Output, ParameterBytes, Uniform
@@ -48,28 +49,38 @@ _OF_LAUNCH = {*Window, "%nsmid", "%dynamic_smem_size", "%total_smem_size", "%env
 def compute(code: Code, instruction: Instruction) -> None:
     if not instruction.operands:
         raise Unsupported
-    first, *others = instruction.operands
-    outputs = [code.output(it, instruction) for it in listed(first)]
-    inputs = [
-        source(code, instruction, it, _size_of(instruction, at, len(listed(operand))))
-        for at, operand in enumerate(others)
-        for it in listed(operand)
-    ]
+    outputs = [code.output(it, instruction) for it in listed(instruction.operands[0])]
+    inputs = [source(code, instruction, *it) for it in sized_inputs(instruction)]
     sizes = tuple(it.register.size for it in outputs), tuple(it.size for it in inputs)
     constants = instruction.opcode, *sizes
-    try:
-        address_of(_compute, constants)
-    except (
-        TypeError,
-        KeyError,
-        ValueError,
-        IndexError,
-    ) as error:  # Its operands are of another form.
-        raise Unsupported from error
+    require_handler(_compute, constants)
     code.emit(_compute, constants, *code.guard(instruction.guard), *outputs, *inputs, twin=_compute)
     code.ticks += _TICKS.get(instruction.name, _PLAIN_TICKS)
     if instruction.has("tf32") and instruction.name in ("mma", "wmma"):
         code.emit(_cover, (), probe=code.probe(TF32))
+
+
+def sized_inputs(instruction: Instruction) -> list[tuple[Any, int]]:
+    """Each with the size that it has if it is a constant."""
+    return [
+        (it, _size_of(instruction, at, len(listed(operand))))
+        for at, operand in enumerate(instruction.operands[1:])
+        for it in listed(operand)
+    ]
+
+
+def require_handler(handler: Handler, constants: tuple[Any, ...]) -> None:
+    try:
+        address_of(handler, constants)
+    except (TypeError, LookupError, ValueError) as error:  # Its operands are of another form.
+        raise Unsupported from error
+
+
+def evaluate(op: Opcode, words: Iterable[Value]) -> list[Value]:
+    meaning = _OF_ANY_TYPE.get(op.name) or (floats if op.is_float else integers).MEANINGS[op.name]
+    values = listed(meaning(op, *words))
+    require(not op.unread and len(values) == op.output_count)
+    return values
 
 
 def permute(code: Code, instruction: Instruction) -> None:
@@ -127,12 +138,7 @@ def _compute(
     guard = Guard(row)
     results, operands = ([Slot.next_of(row, size) for size in it] for it in (outputs, inputs))
     for warp, lanes in guard:
-        op = Opcode(opcode, len(results), lanes)
-        meaning = (
-            _OF_ANY_TYPE.get(op.name) or (floats if op.is_float else integers).MEANINGS[op.name]
-        )
-        values = listed(meaning(op, *(it[warp] for it in operands)))
-        require(not op.unread)
+        values = evaluate(Opcode(opcode, len(results), lanes), (it[warp] for it in operands))
         for result, value in zip(results, values, strict=True):
             result.store(warp, value, lanes)
 

@@ -46,7 +46,7 @@ def run(
     steps: Steps,
     coverage: Coverage,
     *,
-    most_resident: int,
+    most_resident: int = 1,
     repeats_lanes: bool = False,
     follows_poison: bool = False,
     watcher: Watcher | None = None,

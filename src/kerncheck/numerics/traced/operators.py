@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kerncheck._compat.arguments import tensors_among
 from kerncheck._compat.torch import composite_key, decompositions, has_kernel, op_schema
 from kerncheck.errors import OutsideDomain
 from kerncheck.numerics.traced import complex_numbers, recurrent, segments  # noqa: F401
@@ -84,11 +85,6 @@ def each_tensor(change: Callable[[Tensor], Any], args: Sequence[Any]) -> list[An
         elif type(arg) is not int and isinstance(arg, Tensor):  # torch's metaclass is slow to ask.
             changed[at] = change(arg)
     return changed
-
-
-def tensors_among(args: Sequence[Any]) -> list[Tensor]:
-    groups = (arg if type(arg) is list else [arg] for arg in args)
-    return [it for group in groups for it in group if isinstance(it, Tensor)]
 
 
 def has_floats(args: Sequence[Any]) -> bool:

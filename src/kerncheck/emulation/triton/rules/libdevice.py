@@ -23,7 +23,7 @@ _EXACT = {name: name for name in _SAME} | {
 """By libdevice's name, the machine's operation."""
 _UP_TO_F32 = "exp", "exp2", "log", "log2", "tanh"
 """The machine has these too, but its last bits would show in f64."""
-TO_WHOLE = {"n": "rint", "z": "trunc", "u": "ceil", "d": "floor"}
+_TO_WHOLE = {"n": "rint", "z": "trunc", "u": "ceil", "d": "floor"}
 """By the letter of a rounding mode."""
 
 
@@ -46,7 +46,7 @@ def _external(lowering: Lowering, operation: Operation, *operands: Tile) -> Tile
             whole = (
                 first
                 if match[2] == "z"
-                else function(asm, TO_WHOLE[match[2]], first, to=first.dtype)
+                else function(asm, _TO_WHOLE[match[2]], first, to=first.dtype)
             )
             return arithmetic.apply(asm, "to_unsigned" if match[1] else "convert", whole, to=to)
         if match := re.fullmatch(r"(u?)(?:int|ll|double)2(?:float|double)_rn", name):
