@@ -62,8 +62,8 @@ class _Thread:
             require(isinstance(register, Register))
             constants = it.opcode, sizes, len(outputs), at, register.size
             computing.require_handler(_compute, constants)
-            given = constants, _type_of(register.size), layout, count, *words
-            result = asm.compute(_compute, *given, ticks=count * _VECTOR_TICKS)
+            dtype, ticks = _type_of(register.size), count * _VECTOR_TICKS
+            result = asm.compute(_compute, constants, dtype, layout, count, *words, ticks=ticks)
             if guard and (old := self._values.get(register)):
                 result = arithmetic.select(asm, guard, result, old._replace(dtype=result.dtype))
             self._values[register] = result

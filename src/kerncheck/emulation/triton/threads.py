@@ -18,6 +18,8 @@ from kerncheck.emulation.triton.ptx import PtxLaunch, compiled
 from kerncheck.tracing.trace import Fault, Stop
 
 MOST_STEPS = 100_000
+MOST_FRAME_BYTES = 1 << 20
+"""The compiler unrolls each tile, and takes minutes over huge ones."""
 
 
 def races_of_threads(bound: Bound, finished: Execution, tensors: Tensors) -> list[Fault]:
@@ -25,6 +27,7 @@ def races_of_threads(bound: Bound, finished: Execution, tensors: Tensors) -> lis
     memory, backup, state = finished.memory, finished.backup, finished.space.state
     written = [it for it, uses in zip(memory.regions, memory.uses, strict=True) if uses.writes]
     is_huge = any(it.stop - it.start > HUGE_BYTES for it in written)
+    is_huge |= finished.program.frame_bytes > MOST_FRAME_BYTES
     if not backup or state.polls or is_huge or finished.program.indirect_uses.writes:
         return []
     blocks = range(state.exchanging, state.exchanging + 1)

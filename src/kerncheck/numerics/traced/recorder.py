@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kerncheck._compat.arguments import tensors_among
 from kerncheck._compat.torch import (
     EagerMode,
     dispatch_modes,
@@ -178,9 +179,7 @@ class _Recorder(EagerMode):
         result = func(*args, **kwargs)
         if values is None:
             several = result if isinstance(result, tuple | list) else [result]
-            for target in operators.tensors_among(
-                [*several, *written_arguments(func, args, kwargs)]
-            ):
+            for target in tensors_among([*several, *written_arguments(func, args, kwargs)]):
                 self.aliases.write(target, self._unknown(func, target))
             return result
         for position, target in enumerate(targets):
@@ -270,7 +269,7 @@ class _Recorder(EagerMode):
         if name in ("view_as_complex", "view_as_real"):
             return self._add(name, rule, operators.aten.alias, nodes, result)
         function = partial(func, **kwargs) if kwargs else func
-        if rule.kind is Kind.POINTWISE and any(map(_is_whole, operators.tensors_among(args))):
+        if rule.kind is Kind.POINTWISE and any(map(_is_whole, tensors_among(args))):
             function = partial(_on_floats, function)
         if position is not None:
             function = partial(_picking, function, position)
