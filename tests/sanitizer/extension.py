@@ -18,12 +18,28 @@ torch::Tensor twice(torch::Tensor x, int n) {
     return y;
 }
 
+__global__ void like_poison_kernel(int8_t *y, int n) {
+    if (threadIdx.x < n) y[threadIdx.x] = threadIdx.x == 0 ? 0 : threadIdx.x % 2 ? 127 : -11;
+}
+
+torch::Tensor like_poison(torch::Tensor x, int n) {
+    auto y = torch::empty_like(x, torch::kInt8);
+    like_poison_kernel<<<1, 64>>>(y.data_ptr<int8_t>(), n);
+    return y;
+}
+
 torch::Tensor by_cublas(torch::Tensor x) {
     auto y = torch::empty_like(x);
     cublasSscal_v2(y.data_ptr<float>());
     return y;
 }
 """
-DECLARED = "torch::Tensor twice(torch::Tensor x, int n); torch::Tensor by_cublas(torch::Tensor x);"
+DECLARED = """
+torch::Tensor twice(torch::Tensor x, int n);
+torch::Tensor like_poison(torch::Tensor x, int n);
+torch::Tensor by_cublas(torch::Tensor x);
+"""
 
-extension = load_inline("sanitized", DECLARED, SOURCE, functions=["twice", "by_cublas"])
+extension = load_inline(
+    "sanitized", DECLARED, SOURCE, functions=["twice", "like_poison", "by_cublas"]
+)

@@ -125,9 +125,10 @@ def test_an_extension_that_is_right_passes():
     def program(extension, x):
         assert extension.twice(extension.twice(x, 40), 40).sum() == 160
         assert extension.twice(x, 30)[:30].sum() == 60
+        assert extension.like_poison(x, 40).tolist()[-2:] == [-11, 127]
 
     report = findings_of(program)
-    assert (report.verdict, report.launches) == ("pass", 3), str(report)
+    assert (report.verdict, report.launches) == ("pass", 4), str(report)
 
 
 def test_a_fault_of_an_extension_has_its_lines_in_python():
@@ -141,6 +142,7 @@ def test_a_fault_of_an_extension_has_its_lines_in_python():
     ("program", "kind"),
     [
         (lambda extension, x: extension.twice(x, 39).sum().item(), "unwritten"),
+        (lambda extension, x: extension.like_poison(x, 39).tolist(), "unwritten"),
         (lambda extension, x: extension.twice(torch.empty_like(x), 40).tolist(), "uninitialised"),
     ],
 )
