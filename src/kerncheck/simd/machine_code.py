@@ -2,17 +2,15 @@
 
 import hashlib
 import os
-import tempfile
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from llvmlite import binding
 
-from kerncheck.caches import cache_folder
+from kerncheck.caches import cached
 
 _addresses: dict[str, int] = {}
 _lock = threading.RLock()
@@ -38,27 +36,11 @@ def address_of(trace: Callable[[], Any], identity: str, optimisation: int) -> in
     name = f"r{hashlib.sha256(repr(key).encode()).hexdigest()}"
     with _lock:
         if name not in _addresses:
-            code = _cached(name, lambda: _compiled(trace(), name, optimisation))
+            code = cached(name, lambda: _compiled(trace(), name, optimisation))
             _engine().add_object_file(binding.ObjectFileRef.from_data(code))
             _engine().finalize_object()
             _addresses[name] = _engine().get_function_address(name)
     return _addresses[name]
-
-
-def _cached(name: str, make: Callable[[], bytes]) -> bytes:
-    """A file starts with the digest of its code, since LLVM would abort on a damaged one."""
-    path = cache_folder(os.environ.get("NUMBA_CACHE_DIR")) / name
-    with suppress(OSError):
-        content = path.read_bytes()
-        if content[:32] == hashlib.sha256(content[32:]).digest():
-            return content[32:]
-    code = make()
-    with suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
-            file.write(hashlib.sha256(code).digest() + code)
-        Path(file.name).replace(path)
-    return code
 
 
 def _compiled(function: Any, name: str, optimisation: int) -> bytes:

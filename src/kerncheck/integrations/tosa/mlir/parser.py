@@ -1,11 +1,15 @@
 """Runs the grammar over the tokens, and puts syntax errors into words."""
 
+import hashlib
+import io
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+import lark
 from lark import Lark, UnexpectedToken
 
+from kerncheck.caches import cached
 from kerncheck.integrations.tosa.mlir import builder, lexer
 from kerncheck.integrations.tosa.mlir.ir import Block, Operation
 from kerncheck.integrations.tosa.mlir.reader import Reader, Token
@@ -90,6 +94,13 @@ class _Rules:
 
 @cache
 def _grammar() -> Lark:
+    """Its tables take longer to build than a small program takes to verify."""
     text = Path(__file__).with_name("grammar.lark").read_text()
-    starts = ["file", "parameters", "array"]
-    return Lark(text, parser="lalr", lexer="basic", start=starts, transformer=_Rules())
+
+    def build() -> bytes:
+        saved, starts = io.BytesIO(), ["file", "parameters", "array"]
+        Lark(text, parser="lalr", lexer="basic", start=starts, transformer=_Rules()).save(saved)
+        return saved.getvalue()
+
+    key = repr((text, Path(__file__).read_bytes(), lark.__version__)).encode()
+    return Lark.load(io.BytesIO(cached(f"g{hashlib.sha256(key).hexdigest()}", build)))
