@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
+PYTEST := $(BIN)/pytest -n auto --dist worksteal
 # NVIDIA's compiler comes from its wheels, unless this machine has one.
 EXTRAS := triton,dev$(shell command -v nvcc > /dev/null || echo ,cuda)
 PEERS := .venv/peers
@@ -18,13 +19,13 @@ GPU_TESTS := tests/kernels/gpu tests/emulation/triton_executor tests/runners/tes
 GPU_TESTS += tests/emulation/ptx/test_instructions.py
 
 .PHONY: demo test test-install test-lowest test-gpu bench-gpu quality real-kernels mutants lint docs \
-	benchmarks score opinfo sanitize-liger sanitize-training
+	benchmarks score opinfo sanitize-liger sanitize-training bytecode
 
 demo: $(READY)
 	$(BIN)/python examples/demo.py
 
-test: $(READY) $(TOSA)/ready
-	$(BIN)/pytest -n auto
+test: bytecode $(TOSA)/ready
+	$(PYTEST) $(ARGS)
 
 test-install: $(READY)
 	$(BIN)/pytest --install tests/test_install.py
@@ -40,11 +41,9 @@ test-gpu:
 bench-gpu:
 	$(ON_GPU) -m benchmarks --gpu --rounds 3
 
-quality: $(READY)
-	$(BIN)/pytest -n auto tests/quality tests/kernels/test_kernels.py tests/kernels/gpu \
-		tests/reference/test_references.py tests/suites/test_executors.py \
-		tests/emulation/extensions tests/emulation/ptx/test_instructions.py --all-specimens
-	$(BIN)/pytest -n auto -p quality.two_executors tests/kernels/gpu
+quality: bytecode $(TOSA)/ready
+	$(PYTEST) --full
+	$(PYTEST) --sample=all -p quality.two_executors tests/kernels/gpu
 
 real-kernels: $(LIBRARIES)
 	$(WITH_LIBRARIES) $(BIN)/pytest -qs --tb=short tests/real_kernels
@@ -70,7 +69,7 @@ docs: $(READY)
 	$(BIN)/kerncheck ops --markdown > docs/operators.md
 	$(BIN)/python -m kerncheck.spec.manual docs/checking.md
 
-benchmarks: $(PEERS) $(TOSA)/ready
+benchmarks: bytecode $(PEERS) $(TOSA)/ready
 	$(BIN)/python -m benchmarks
 
 opinfo: $(PEERS)
@@ -78,6 +77,10 @@ opinfo: $(PEERS)
 
 score: $(PEERS)
 	$(BIN)/python -m benchmarks.score
+
+# Where Python is told to write none, each new process would compile the sources again.
+bytecode: $(READY)
+	$(BIN)/python -m compileall -q src
 
 $(PEERS): $(READY)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[benchmarks]'

@@ -11,7 +11,7 @@ import torch
 
 import kerncheck as kc
 
-check = functools.partial(kc.check, effort="quick")
+check = functools.partial(kc.check, effort=0.05)
 
 
 def spy(calls):
@@ -22,6 +22,7 @@ def spy(calls):
     return kernel
 
 
+@pytest.mark.sample(1)
 @pytest.mark.parametrize("kernel", [torch.abs, torch.index_select, torch.matmul])
 def test_torch_itself_passes(kernel):
     report = kc.check(kernel, kernel.__name__)
@@ -37,7 +38,7 @@ def test_the_headline_states_what_a_first_kernel_accepts():
             raise ValueError("unsupported width")
         return x.abs()
 
-    report = check(first, "abs")
+    report = check(first, "abs", effort="quick")
     assert report.headline.startswith(
         "PASS for f16, 2-D, contiguous, N a multiple of 16, N <= 1024;"
     )
@@ -108,6 +109,7 @@ def test_an_example_joins_the_plan_and_sets_the_rank():
         assert {x.ndim for x in calls} == {len(shape)}
 
 
+@pytest.mark.sample(2)
 @pytest.mark.parametrize("storage", ["f64", "e4m3", "i32", "u8", "i64"])
 def test_other_formats(storage):
     def select(x, dim, index):
@@ -213,6 +215,7 @@ def test_heavy_libraries_load_on_first_use(code, unwanted):
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+@pytest.mark.sample(1)
 @pytest.mark.parametrize("name", ["gather", "scatter", "index_add", "addmm"])
 def test_torchs_own_operators_pass(name):
     check(getattr(torch, name), name).assert_passed()

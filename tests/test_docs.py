@@ -91,7 +91,14 @@ def checkout(tmp_path, monkeypatch):
             del sys.modules[name]
 
 
-@pytest.mark.parametrize("name", [name for name in PAGES if examples(name)])
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.sample(3)] * (name != "README.md"))
+        for name in PAGES
+        if examples(name)
+    ],
+)
 def test_examples(name, checkout):
     if name == "onednn.md" and not Path("lib/libdnnl.so.3").is_file():
         pytest.skip("needs oneDNN in KERNCHECK_CONDA")

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from processes import COMMAND, assert_one_line, eventually, is_running, kerncheck
+from processes import COMMAND, assert_one_line, eventually, forked, is_running, kerncheck
 from safetensors.numpy import save_file
 
 SMALL = ["--op", "abs", "--effort", "0.1", "--rank", "1", "--dtype", "f32"]
@@ -58,7 +58,7 @@ def test_a_finding_is_reported_saved_and_replayed():
 )
 def test_a_lost_worker_is_a_finding_and_the_run_goes_on(body, kind, words):
     options = ["--timeout", 3, "--json", "report.json", "--layouts", "contiguous"]
-    process = kerncheck("run", write_kernel(body), *SMALL, *options)
+    process = forked("run", write_kernel(body), *SMALL, *options, is_impatient=kind == "timeout")
     report = json.loads(Path("report.json").read_text())
     (finding,) = report["findings"]
     assert (process.returncode, finding["kind"]) == (1, kind)
@@ -111,7 +111,7 @@ def test_chinese_paths_and_messages_in_the_c_locale():
         ("def f(x, y): pass", ["k.py:f"], ["f(x, y) cannot take", "abs(x)"]),
         ("\nraise OSError('no card')", ["k.py:f"], ["k.py:2", "no card"]),
         ("def f(:", ["k.py:f"], ["SyntaxError at k.py:1: invalid syntax"]),
-        ("import time\ntime.sleep(99)", ["k.py:f", "--timeout", 1], ["running", "k.py:2"]),
+        ("import time\ntime.sleep(99)", ["k.py:f", "--timeout", 2], ["running", "k.py:2"]),
         ("import sys; sys.modules['torch'] = None; import torch", ["k.py:f"], ["kerncheck[torch]"]),
         ("", ["k.py:f", "--dim", "N"], ["--dim is 'N'", "NAME=VALUE"]),
         ("", ["k.py:f", "--json", "."], ["cannot write"]),
@@ -119,7 +119,8 @@ def test_chinese_paths_and_messages_in_the_c_locale():
 )
 def test_bad_input_gives_one_line(source, arguments, words):
     Path("k.py").write_text(source)
-    assert_one_line(kerncheck("run", *arguments, "--op", "abs"), *words)
+    done = forked("run", *arguments, "--op", "abs", is_impatient="--timeout" in arguments)
+    assert_one_line(done, *words)
 
 
 def test_compare_files():
@@ -148,8 +149,8 @@ def test_a_case_with_several_outputs_is_replayed():
     source += "    kc.kernels.mx_quantize(x, format, {!r}, out=out)\n"
     Path("k.py").write_text(source.format("ceil"))
     options = ["--attr", "format=e4m3", "--dtype", "f32", "--effort", "0.1", "--rank", "1"]
-    assert kerncheck("run", "k.py:f", "--op", "mx_quantize", *options).returncode == 1
+    assert forked("run", "k.py:f", "--op", "mx_quantize", *options).returncode == 1
     (bundle,) = Path(".kerncheck").iterdir()
-    assert kerncheck("replay", bundle).returncode == 1
+    assert forked("replay", bundle).returncode == 1
     Path("k.py").write_text(source.format("ocp"))
-    assert kerncheck("replay", bundle).returncode == 0
+    assert forked("replay", bundle).returncode == 0

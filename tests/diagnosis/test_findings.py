@@ -245,6 +245,7 @@ def check_gated_norm(kernel=gated_norm_of_one_tile, **options):
     return check(kernel, reference=gated_norm, inputs={"x": "M N", "gate": "M N"}, **options)
 
 
+@pytest.mark.sample(1)
 @pytest.mark.parametrize("seed", [0, 1])
 def test_an_error_that_grows_from_an_edge_is_one_finding_at_that_edge(seed):
     report = check_gated_norm(seed=seed)

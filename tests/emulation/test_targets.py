@@ -2,11 +2,10 @@
 
 import functools
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+from processes import forked, kerncheck
 
 import kerncheck as kc
 from kerncheck.emulation.targets import TARGETS
@@ -98,20 +97,15 @@ def example():
 """
 
 
-def kerncheck(*words):
-    command = [sys.executable, "-m", "kerncheck", *words]
-    return subprocess.run(command, capture_output=True, text=True)
-
-
 def test_each_target_imports_the_file_anew_and_its_bundle_replays_there():
     Path("k.py").write_text(AT_IMPORT)
     options = "--op abs --dtype f32 --effort 0.02 --example k.py:example --json out.json"
-    done = kerncheck("run", "k.py:kernel", *options.split(), "--target=sm_80", "--target=gfx942")
+    done = forked("run", "k.py:kernel", *options.split(), "--target=sm_80", "--target=gfx942")
     assert done.returncode == 1, done.stderr
     (finding,) = json.loads(Path("out.json").read_text())["findings"]
     assert finding["smallest"].endswith(", on gfx942")
-    assert kerncheck("replay", finding["bundle"]).returncode == 1
-    assert kerncheck("replay", finding["bundle"], "--target", "sm_89").returncode == 0
+    assert forked("replay", finding["bundle"]).returncode == 1
+    assert forked("replay", finding["bundle"], "--target", "sm_89").returncode == 0
 
 
 def test_a_suite_has_a_check_for_each_target():

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from processes import assert_one_line, kerncheck
+from processes import assert_one_line, forked
 
 import kerncheck as kc
 
@@ -104,7 +104,7 @@ def test_a_reference_that_ends_a_job_is_reported_as_on_one():
         "@kc.operator([kc.Form({'x': 'N'})], accuracy=kc.Exact(), shape=lambda x: x.shape)\n"
         "def op(x): return os._exit(0) if 40 < x.size < 4000 else abs(x)\n"
     )
-    ended = kerncheck("run", "own.py:kernel", "--op=own.py:op", "-j3")
+    ended = forked("run", "own.py:kernel", "--op=own.py:op", "-j3")
     assert_one_line(ended, "the operator op ends its process")
 
 

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from processes import kerncheck
+from processes import forked
 
 import kerncheck as kc
 from kerncheck.integrations import kernelbench
@@ -111,13 +111,13 @@ def test_a_solution_is_run_reported_and_replayed():
     Path("problem.py").write_text(PROBLEM)
     Path("new.py").write_text(SOLUTION.format("return y if len(y) < 9 else y + 1"))
     options = ["--kernelbench", "problem.py", "--effort", "0.05", "--json", "out.json"]
-    assert kerncheck("run", "new.py", *options).returncode == 1
+    assert forked("run", "new.py", *options).returncode == 1
     (finding,) = json.loads(Path("out.json").read_text())["findings"]
     assert finding["case"]["shapes"]["x"] == [9, 768]
     assert len(json.dumps(finding.pop("picture"))) < 6500
     assert len(json.dumps(finding)) < 1500
     Path("new.py").write_text(SOLUTION.format("return y"))
-    assert kerncheck("replay", finding["bundle"]).returncode == 0
+    assert forked("replay", finding["bundle"]).returncode == 0
 
 
 def test_a_reference_is_run_reported_and_replayed():
@@ -126,10 +126,10 @@ def test_a_reference_is_run_reported_and_replayed():
     source += "def fused(x, w): return plain(x, w.detach() if len(x) > 4 else w)\n"
     Path("k.py").write_text(source)
     options = ["--input", "x: M N", "--input", "w: N; -1..1", "--backward", "--effort", "0.05"]
-    process = kerncheck("run", "k.py:fused", "--reference", "k.py:plain", *options)
+    process = forked("run", "k.py:fused", "--reference", "k.py:plain", *options)
     assert "smallest   x f32[5, 1], w f32[1]" in process.stdout, process.stderr
     (bundle,) = Path(".kerncheck").iterdir()
-    assert "w.grad[0] is 0;" in kerncheck("replay", bundle).stdout
+    assert "w.grad[0] is 0;" in forked("replay", bundle).stdout
 
 
 def test_the_longest_affordable_case_comes_first():

@@ -28,12 +28,13 @@ def test_every_operator_but_the_model_layers_has_a_kernel():
     assert KERNELS.keys() == {n for n, op in OPS.items() if not isinstance(op.accuracy, Traced)}
 
 
+@pytest.mark.sample(5)
 @pytest.mark.parametrize(("name", "implementation"), TUNED)
-def test_each_implementation_passes_the_check(name, implementation, pytestconfig):
+def test_each_implementation_passes_the_check(name, implementation, is_full):
     """Each format compiles anew, so only the full suite tries them all."""
     op = OPS[name]
     brief = {"effort": 0.1, "dtypes": op.formats[implementation in ("staged", "swapped") and -1]}
-    options = {} if pytestconfig.getoption("--all-specimens") else brief
+    options = {} if is_full else brief
     report = kc.check(KERNELS[name].using(implementation), op, arrays="numpy", **options)
     report.assert_passed()
     assert report.counts["passed"] > 50
@@ -155,6 +156,7 @@ def in_new_process(code, **environment):
     subprocess.run([sys.executable, "-c", code], env=environment, check=True)
 
 
+@pytest.mark.sample(1)
 @pytest.mark.parametrize(("cpu", "features"), [("generic", ""), ("haswell", "+avx2,+fma,+f16c")])
 def test_on_older_processors(cpu, features):
     if features and not np._core._multiarray_umath.__cpu_features__.get("AVX2"):

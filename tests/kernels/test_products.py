@@ -30,6 +30,7 @@ def test_permuted_broadcast_operands(mask, tag, destination, implementation):
     np.testing.assert_allclose(kc.kernels.matmul(*args, out=out), a @ b + addend, atol=1e-5)
 
 
+@pytest.mark.sample(10)
 @pytest.mark.parametrize("kind", [*ELTWISE, *BINARY])
 def test_every_post_op(kind):
     a, b, operand = normals((9, 4), "f32", 1), normals((4, 70), "f32", 2), normals(70, "f32", 3)

@@ -104,6 +104,7 @@ CASTS = [
 ]
 
 
+@pytest.mark.sample(16)
 @pytest.mark.parametrize(("source", "target"), CASTS)
 def test_cast(source, target):
     assert_agrees("cast", "dense_rows", patterns(source), target)
@@ -125,6 +126,7 @@ def test_cast_in_other_rounding_modes(pair, rounding):
     assert_agrees("cast", "dense_rows", patterns(source), target, rounding=rounding)
 
 
+@pytest.mark.sample(8)
 @pytest.mark.parametrize("rule", get_args(Rule))
 @pytest.mark.parametrize("element", ELEMENTS)
 def test_mx_scale_rules(element, rule):

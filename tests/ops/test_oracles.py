@@ -157,6 +157,7 @@ def codes(tensor):
     return as_numpy(tensor).view(np.uint8)
 
 
+@pytest.mark.sample(8)
 @pytest.mark.parametrize("storage", ["f32", "bf16"])
 @pytest.mark.parametrize("rule", MODES)
 @pytest.mark.parametrize("element", IN_TORCHAO)

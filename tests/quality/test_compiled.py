@@ -6,14 +6,12 @@ import torch
 import kerncheck as kc
 from quality.references import REFERENCES
 
-
-def pytest_generate_tests(metafunc):
-    """Each takes three compilations, so only the full suite has them."""
-    names = [name for name in REFERENCES if name != "recurrence"]  # It compiles for each length.
-    metafunc.parametrize("name", names if metafunc.config.getoption("--all-specimens") else [])
+NAMES = [name for name in REFERENCES if name != "recurrence"]  # It compiles for each length.
 
 
+@pytest.mark.long
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", NAMES)
 def test_compiled(name):
     reference, inputs = REFERENCES[name]
     sizes = dict.fromkeys("BHO", 3) | {"M": 37, "N": 523, "K": 131, "D": 24, "S": 70, "V": 259}

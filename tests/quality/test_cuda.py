@@ -1,7 +1,5 @@
 """Measures the checker on CUDA C++: each planted fault is caught at its line, and nothing else."""
 
-import random
-
 import pytest
 import scipy.linalg
 import torch
@@ -9,26 +7,16 @@ import torch
 import kerncheck as kc
 from kerncheck.emulation.cuda.toolchain import find_nvcc
 from quality.cuda.specimens import FOLDER, SPECIMENS, extension
+from quality.seeds import SEEDS
 
 pytestmark = pytest.mark.skipif(not find_nvcc(), reason="needs nvcc")
 
-SAMPLE, SAMPLED_FILE = 3, "products"
-"""Each file costs a build."""
 
-
-def pytest_generate_tests(metafunc):
-    if "specimen" in metafunc.fixturenames:
-        specimens = list(SPECIMENS.values())
-        if not (everything := metafunc.config.getoption("--all-specimens")):
-            own = [it for it in specimens if it.file == SAMPLED_FILE]
-            specimens = random.Random(0).sample(own, SAMPLE)
-        metafunc.parametrize("specimen", specimens, ids=lambda specimen: specimen.name)
-        metafunc.parametrize("seed", range(5) if everything else [1])
-
-
-def test_verdict(specimen, seed, pytestconfig):
-    effort = 1 if pytestconfig.getoption("--all-specimens") else 0.2
-    report = specimen.check(seed=seed, effort=effort)
+@pytest.mark.sample(1)  # Each file costs a build.
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("specimen", SPECIMENS.values(), ids=SPECIMENS)
+def test_verdict(specimen, seed):
+    report = specimen.check(seed=seed)
     if not specimen.kinds:
         report.assert_passed()
         assert report.counts["unjudged"] == 0, str(report)
@@ -51,6 +39,7 @@ def test_there_are_enough_of_each_kind():
     assert faulty >= 30 and len(SPECIMENS) - faulty >= 20
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
 def test_a_flat_tolerance_rejects_the_right_hadamard(dtype):
     """Its error is within the rounding of its format, which is more than 1e-3 at these values."""

@@ -1,28 +1,30 @@
 """Measures the checker: every planted fault is caught, and no right kernel fails."""
 
 import json
-import random
 from pathlib import Path
+
+import pytest
 
 import kerncheck as kc
 from quality.catalog import load
+from quality.seeds import RECORDED_SEED, SEEDS
 
-SAMPLE = 16
-RECORDED_SEED = 1
 RECORDED = json.loads(Path(__file__).with_name("findings.json").read_text())
-"""Each caught fault's findings with that seed: the kind, the smallest case and the cause.
+"""Each caught fault's findings with the recorded seed: the kind, the smallest case and the cause.
 
 Faults that show by chance, as when threads race or an address is reused, have none.
 """
 
 
-def pytest_generate_tests(metafunc):
-    everything = metafunc.config.getoption("--all-specimens")
-    specimens = load() if everything else random.Random(0).sample(load(), SAMPLE)
-    metafunc.parametrize("specimen", specimens, ids=lambda specimen: specimen.name)
-    metafunc.parametrize("seed", range(5) if everything else [RECORDED_SEED])
+def drawn(specimen):
+    """`make test` leaves out the faults that show by chance."""
+    is_sure = specimen.fault_class is None or specimen.name in RECORDED
+    marks = pytest.mark.sample(8) if is_sure else pytest.mark.long
+    return pytest.param(specimen, id=specimen.name, marks=marks)
 
 
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("specimen", [drawn(it) for it in load()])
 def test_verdict(specimen, seed):
     report = kc.check(specimen.kernel, seed=seed, bundles=None, **specimen.options)
     if specimen.fault_class is None:

@@ -1,26 +1,21 @@
 """The executor of TTIR and that of PTX agree on the Triton specimens, and on kerncheck's own."""
 
-import random
-
+import pytest
 import torch
 
 import kerncheck as kc
 from quality.catalog import load
 from quality.two_executors import comparing
 
-SAMPLE = 2
+SPECIMENS = [
+    pytest.param(it, id=it.name, marks=pytest.mark.long if it.kinds else pytest.mark.sample(1))
+    for it in load()
+    if it.name.startswith("triton_")
+]
 
 
-def pytest_generate_tests(metafunc):
-    if "specimen" in metafunc.fixturenames:
-        specimens = [it for it in load() if it.name.startswith("triton_")]
-        if not metafunc.config.getoption("--all-specimens"):
-            specimens = random.Random(0).sample([it for it in specimens if not it.kinds], SAMPLE)
-        metafunc.parametrize("specimen", specimens, ids=lambda specimen: specimen.name)
-
-
-def test_specimen(specimen, pytestconfig, record_property):
-    is_full = pytestconfig.getoption("--all-specimens")
+@pytest.mark.parametrize("specimen", SPECIMENS)
+def test_specimen(specimen, is_full, record_property):
     with comparing(most_specialisations=4 if is_full else 2) as comparison:
         options = specimen.options | {"target": "sm_80", "jobs": 1, "effort": 0.2}
         report = kc.check(specimen.kernel, bundles=None, fail_fast=True, **options)

@@ -34,10 +34,11 @@ def scaled(x, w):
     return x * w
 
 
+@pytest.mark.sample(4)
 @pytest.mark.parametrize("name", REFERENCES)
-def test_eager_torch_raises_no_false_alarm(name, pytestconfig):
+def test_eager_torch_raises_no_false_alarm(name, is_full):
     reference, inputs = REFERENCES[name]
-    effort = 1 if pytestconfig.getoption("--all-specimens") else 0.02
+    effort = 1 if is_full else 0.02
     report = kc.check(reference, reference=reference, inputs=inputs, effort=effort)
     report.assert_passed()
     assert report.domain[0] == "f32, f16, bf16"
@@ -78,7 +79,8 @@ def test_each_kind_of_input():
 )
 def test_dimensions_are_inferred_from_an_example(reference, example, axes):
     example = [torch.randn(it) if isinstance(it, tuple) else it for it in example]
-    report = check(lambda x, y: reference(x, y) + 1, reference=reference, example=example)
+    options = {"reference": reference, "example": example, "fail_fast": True, "bundles": None}
+    report = check(lambda x, y: reference(x, y) + 1, **options)
     assert [" ".join(it) for it in report.findings[0].case.form.axes.values()] == axes
 
 

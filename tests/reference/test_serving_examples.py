@@ -10,6 +10,7 @@ import kerncheck as kc
 FILES = sorted(Path(__file__).parents[2].glob("examples/serving/*.py"))
 
 
+@pytest.mark.sample(1)
 @pytest.mark.parametrize("path", FILES, ids=lambda it: it.stem)
 def test_it_passes(path):
     with kc.as_if_cuda():

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from processes import kerncheck
+from processes import forked
 
 import kerncheck as kc
 
@@ -220,10 +220,10 @@ def made_spans(N, K):
 def test_shared_fixed_and_made_inputs_replay(kernel, reference, option):
     Path("k.py").write_text(FILE)
     words = f"k.py:{kernel}", f"--reference=k.py:{reference}", option, "--effort=0.02"
-    assert kerncheck("run", *words, "--dtype=f32", "--bundles=found", "--jobs=1").returncode == 1
+    assert forked("run", *words, "--dtype=f32", "--bundles=found", "--jobs=1").returncode == 1
     (bundle,) = Path("found").iterdir()
-    assert kerncheck("replay", bundle).returncode == 1
-    assert kerncheck("replay", bundle, f"--kernel=k.py:{reference}").returncode == 0
+    assert forked("replay", bundle).returncode == 1
+    assert forked("replay", bundle, f"--kernel=k.py:{reference}").returncode == 0
 
 
 @pytest.mark.parametrize("method", ["scatter", "scatter_add"])

@@ -4,7 +4,7 @@ import runpy
 from pathlib import Path
 
 import pytest
-from processes import assert_one_line, kerncheck
+from processes import assert_one_line, forked, kerncheck
 
 import kerncheck as kc
 from kerncheck.emulation.cuda.toolchain import find_nvcc
@@ -95,7 +95,7 @@ def test_a_function_without_c_linkage_is_built_with_progress_and_fails_at_its_li
 
 
 def test_a_cu_file_needs_a_signature_that_suits_it():
-    assert_one_line(kerncheck("run", f"{HADAMARD}:hadamard", "--op", "hadamard"), "no --signature")
+    assert_one_line(forked("run", f"{HADAMARD}:hadamard", "--op", "hadamard"), "no --signature")
     with pytest.raises(kc.UsageError, match=r'"double \*" is incompatible'):
         kc.check(
             f"{HADAMARD}:hadamard", "hadamard", signature=SIGNATURE.replace("float *", "double *")

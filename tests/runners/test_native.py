@@ -10,7 +10,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from processes import assert_one_line, kerncheck
+from processes import assert_one_line, forked
 
 import kerncheck as kc
 from kerncheck.ops import OPS
@@ -41,7 +41,7 @@ def test_the_example_passes_at_two_levels():
     source = shlex.quote(str(EXAMPLES / "hadamard.c"))
     builds = [f"--build=cc -O{level} -shared -fPIC {source} -o h.so" for level in (1, 3)]
     options = ["--op", "hadamard", "--effort", "0.1", "--json", "out.json"]
-    process = kerncheck("run", "h.so:hadamard", "--signature", HADAMARD, *builds, *options)
+    process = forked("run", "h.so:hadamard", "--signature", HADAMARD, *builds, *options)
     assert process.returncode == 0, process.stdout + process.stderr
     assert process.stdout.count("PASS for f32, contiguous, N a power of two") == 2
     assert json.loads(Path("out-2.json").read_text())["verdict"] == "pass"
@@ -59,7 +59,7 @@ def test_the_cuda_example_compiles_and_passes_where_there_is_a_gpu():
     command = ["nvcc", "-shared", "-Xcompiler", "-fPIC", EXAMPLES / "hadamard.cu", "-o", "h.so"]
     subprocess.run(command, check=True)
     options = ["--op", "hadamard", "--effort", "0.1", "--device", "cuda"]
-    process = kerncheck("run", "h.so:hadamard", "--signature", HADAMARD, *options)
+    process = forked("run", "h.so:hadamard", "--signature", HADAMARD, *options)
     if torch.cuda.is_available():
         assert process.returncode == 0, process.stdout + process.stderr
     else:
@@ -70,12 +70,12 @@ def test_only_the_faulty_build_fails_and_its_replay_builds_it_again():
     compiled(ABS, LOOP)
     Path("k.c").write_text(Path("k.c").read_text().replace("i < n", "i < n - (FAULT && n > 8)"))
     builds = [f"--build=cc -DFAULT={it} -shared -fPIC k.c -o k.so" for it in (1, 0)]
-    process = kerncheck(
+    process = forked(
         "run", "k.so:f", "--op=abs", "--rank=1", "--effort=0.1", "--signature", ABS, *builds
     )
     first, second = process.stdout.split("build 2 of 2")
     assert process.returncode == 1 and "x f32[9]" in first and "PASS" in second
-    assert kerncheck("replay", next(Path(".kerncheck").iterdir())).returncode == 1
+    assert forked("replay", next(Path(".kerncheck").iterdir())).returncode == 1
 
 
 @pytest.mark.parametrize(
@@ -161,5 +161,5 @@ def test_a_damaged_signature_gives_forms_or_a_usage_error(at, length, text):
 def test_a_missing_symbol_and_a_build_that_writes_nothing_are_errors():
     compiled(ABS, LOOP)
     command = "run", "--op=abs", "--signature", ABS
-    assert_one_line(kerncheck(*command, "k.so:g"), "has no symbol g")
-    assert_one_line(kerncheck(*command, "k.so:f", "--build=true"), "does not write")
+    assert_one_line(forked(*command, "k.so:g"), "has no symbol g")
+    assert_one_line(forked(*command, "k.so:f", "--build=true"), "does not write")

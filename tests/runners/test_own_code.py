@@ -1,14 +1,13 @@
 """There is no pass unless the code under test ran."""
 
 import functools
-import subprocess
-import sys
 import textwrap
 
 import pytest
 import torch
 import triton
 import triton.language as tl
+from processes import forked
 
 import kerncheck as kc
 
@@ -190,8 +189,7 @@ def test_a_solution_that_only_defines_its_kernels_is_no_pass(doubt, tmp_path, mo
     monkeypatch.setenv("TORCH_EXTENSIONS_DIR", str(tmp_path))
     (tmp_path / "problem.py").write_text(PROBLEM)
     (tmp_path / "solution.py").write_text(f"import torch{textwrap.dedent(UNUSED[doubt])}{SOLUTION}")
-    command = "-m kerncheck run solution.py --kernelbench problem.py --effort 0.02"
-    done = subprocess.run([sys.executable, *command.split()], capture_output=True, text=True)
+    done = forked("run", "solution.py", "--kernelbench", "problem.py", "--effort", "0.02")
     assert done.returncode == 3 and doubt in done.stdout
 
 

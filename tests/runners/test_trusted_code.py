@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from processes import COMMAND, assert_one_line, eventually, kerncheck
+from processes import COMMAND, assert_one_line, eventually, forked, kerncheck
 
 import kerncheck as kc
 from kerncheck.runners.python.trusted import load_trusted
@@ -78,9 +78,9 @@ def op(x): return np.tanh(x)
 @pytest.mark.parametrize("oracle", [["--reference={}:reference", "--input=x: N"], ["--op={}:op"]])
 def test_one_file_with_the_kernel_and_what_judges_it(oracle):
     path = written(PATCHING)
-    done = kerncheck("run", f"{path}:kernel", *(it.format(path) for it in oracle), *SMALL)
+    done = forked("run", f"{path}:kernel", *(it.format(path) for it in oracle), *SMALL)
     assert done.returncode == 1, done.stderr
-    assert kerncheck("replay", next(Path(".kerncheck").iterdir())).returncode == 1
+    assert forked("replay", next(Path(".kerncheck").iterdir())).returncode == 1
 
 
 def test_only_a_worker_imports_an_example_or_a_kernel():
@@ -151,7 +151,8 @@ def test_an_operator_that_does_not_return_from_one_case(trouble, words):
         "import kerncheck as kc\n@kc.operator({'x': 'N'}, accuracy=kc.Exact())\n"
         f"def op(x):\n    if x.size == 17: {trouble}\n    return -x\ndef kernel(x): return -x"
     )
-    done = kerncheck("run", f"{path}:kernel", f"--op={path}:op", *SMALL, "--timeout=1")
+    options = [f"--op={path}:op", *SMALL, "--timeout=2"]
+    done = forked("run", f"{path}:kernel", *options, is_impatient="sleep" in trouble)
     assert_one_line(done, f"the operator op {words}")
 
 
@@ -187,7 +188,7 @@ def test_a_problem_that_exits():
         "import torch\nclass Model(torch.nn.Module):\n    def forward(self, x): return -x\n"
         "ModelNew = Model\ndef get_init_inputs(): return []\ndef get_inputs(): os._exit(0)"
     )
-    done = kerncheck("run", path, "--kernelbench", path)
+    done = forked("run", path, "--kernelbench", path)
     assert_one_line(done, "the problem's get_inputs ends its process with status 0")
 
 

@@ -123,9 +123,8 @@ def test_a_worker_with_other_files_gives_no_verdict():
     assert (entry.verdict, "has other files" in entry.headline) == ("error", True)
 
 
-def test_the_example_gives_one_report(pytestconfig):
-    if not pytestconfig.getoption("--all-specimens"):
-        pytest.skip("it takes some minutes")
+@pytest.mark.long
+def test_the_example_gives_one_report():
     serial = afresh(EXAMPLE)
     assert serial["statuses"] == dict.fromkeys(serial["statuses"], 0) | {
         "pass": 25,

@@ -135,9 +135,8 @@ def test_a_missing_library_leaves_its_calls_unjudged():
             lacking.forward()
 
 
-def test_torchs_real_headers_are_the_fallback(request):
-    if not request.config.getoption("--all-specimens"):
-        pytest.skip("the build takes minutes")
+@pytest.mark.long
+def test_torchs_real_headers_are_the_fallback():
     with kc.as_if_cuda():
         extension = runpy.run_path(str(FILE.with_name("real_headers.py")))["extension"]
 

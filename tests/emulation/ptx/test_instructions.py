@@ -21,18 +21,14 @@ from kerncheck.emulation.ptx import launch
 from kerncheck.emulation.ptx.module import Module
 from kerncheck.tracing.trace import Region
 
-SAMPLE = 4
-
-
-def chosen(config):
-    if config.getoption("--all-specimens") or config.getoption("--gpu"):
-        return list(chain(*FAMILIES.values()))
-    return [it for family in FAMILIES.values() for it in random.Random(0).sample(family, SAMPLE)]
-
-
-def pytest_generate_tests(metafunc):
-    if "instruction" in metafunc.fixturenames:
-        metafunc.parametrize("instruction", chosen(metafunc.config), ids=lambda it: it.spelling)
+instructions = pytest.mark.parametrize(
+    "instruction",
+    [
+        pytest.param(it, id=it.spelling, marks=pytest.mark.sample(4, name))
+        for name, family in FAMILIES.items()
+        for it in family
+    ],
+)
 
 
 def run_on_executor(text, name, buffers):
@@ -60,10 +56,12 @@ def assert_as_documented(instruction, run):
     assert not mistakes, "\n".join([f"{len(mistakes)} results are wrong", *mistakes[:5]])
 
 
+@instructions
 def test_executor(instruction):
     assert_as_documented(instruction, run_on_executor)
 
 
+@instructions
 def test_card_and_executor_agree(instruction, pytestconfig):
     """Both are held to one definition: bit for bit, or within the documented error."""
     if not pytestconfig.getoption("--gpu"):
@@ -74,9 +72,11 @@ def test_card_and_executor_agree(instruction, pytestconfig):
     assert_as_documented(instruction, run_on_executor)
 
 
-def test_the_kernels_are_valid_for_sm_80(pytestconfig, tmp_path):
+def test_the_kernels_are_valid_for_sm_80(is_full, pytestconfig, tmp_path):
     ptxas = pytest.importorskip("triton").knobs.nvidia.ptxas.path
-    kernels = (it.kernel(f"trial_{at}") for at, it in enumerate(chosen(pytestconfig)))
+    step = 1 if is_full or pytestconfig.getoption("--gpu") else 16
+    chosen = chain(*(family[::step] for family in FAMILIES.values()))
+    kernels = (it.kernel(f"trial_{at}") for at, it in enumerate(chosen))
     (tmp_path / "all.ptx").write_text(HEADER + "".join(kernels))
     done = subprocess.run([ptxas, "-arch=sm_80", "-O0", "all.ptx"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

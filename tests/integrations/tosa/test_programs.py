@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from integrations.tosa.oracle import needs_tools, run_reference_model
-from processes import assert_one_line, kerncheck
+from processes import assert_one_line, forked, kerncheck
 
 import kerncheck as kc
 from kerncheck.formats import FORMATS
@@ -151,13 +151,11 @@ def test_a_run_reads_and_writes_packed_files():
     np.save("table.npy", TABLE)
     np.save("indices.npy", INDICES)
     command = "tosa run a.mlir --input table.npy indices.npy --output out"
-    assert kerncheck(*command.split()).returncode == 0
+    assert forked(*command.split()).returncode == 0
     assert np.array_equal(np.load("out/output_0.npy"), snapped(TABLE)[:, [7, 8, 0, 1, 3, 4]])
     assert np.load("out/output_1.npy").shape == (1, 6, 32)
     assert packed_npy.read(Path("out/output_1.npy"), FORMATS["e2m1"], 64).shape == (1, 6, 64)
-    assert_one_line(
-        kerncheck(*command.split(), "--input", "table.npy"), "indices.npy has no --input"
-    )
+    assert_one_line(forked(*command.split(), "--input", "table.npy"), "indices.npy has no --input")
 
 
 @pytest.mark.parametrize(
@@ -196,8 +194,8 @@ def test_a_kernel_is_checked_against_a_function():
 
     source = "import kerncheck as kc\ndef f(table, indices):\n"
     Path("k.py").write_text(source + "    return kc.tosa.run('a.mlir', [abs(table), indices])\n")
-    assert kerncheck("run", "k.py:f", "--mlir", "a.mlir", "--effort", "0.1").returncode == 1
-    assert kerncheck("replay", next(Path(".kerncheck").iterdir())).returncode == 1
+    assert forked("run", "k.py:f", "--mlir", "a.mlir", "--effort", "0.1").returncode == 1
+    assert forked("replay", next(Path(".kerncheck").iterdir())).returncode == 1
 
 
 def test_verifying_loads_neither_torch_nor_llvm():

@@ -70,10 +70,10 @@ def is_its_fault(call, verdict, message, about_the_original):
     return is_overlooked or (call.original != replace(call, original=None) and about_the_original)
 
 
-def test_the_verifiers_agree():
-    rng = random.Random(0)
-    calls = [generator.any_call(rng) for _ in range(3000)]
-    assert 600 < sum(bool(kc.tosa.verify(str(call)).errors) for call in calls) < 1500
+def test_the_verifiers_agree(is_full):
+    rng, count = random.Random(0), 3000 if is_full else 600
+    calls = [generator.any_call(rng) for _ in range(count)]
+    assert count / 5 < sum(bool(kc.tosa.verify(str(call)).errors) for call in calls) < count / 2
     assert_agreement(calls, kc.tosa.verify)
 
 
@@ -92,6 +92,7 @@ def validated(text, target):
     return kc.tosa.validate(text, spec_version=target.version, level=target.level, **lists)
 
 
+@pytest.mark.sample(4)
 @pytest.mark.parametrize("seed", range(24))
 def test_the_validators_agree(seed):
     rng = random.Random(seed)

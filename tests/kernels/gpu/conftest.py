@@ -8,8 +8,3 @@ def card():
     """The GPU that there is, or else CPU memory that stands in for one."""
     with kc.as_if_cuda():
         yield
-
-
-@pytest.fixture
-def is_full(pytestconfig):
-    return pytestconfig.getoption("--all-specimens")

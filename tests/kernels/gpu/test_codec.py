@@ -95,9 +95,9 @@ def test_bits_above_a_code_are_ignored(run):
 
 
 @pytest.mark.parametrize("format", ENCODED, ids=str)
-def test_every_tie_and_its_neighbours_encode_as_on_the_cpu(run, format, pytestconfig):
+def test_every_tie_and_its_neighbours_encode_as_on_the_cpu(run, format, is_full):
     rules = list(product((np.float32, np.float64), ROUNDING_MODES, (False, True)))
-    if not pytestconfig.getoption("--all-specimens"):  # The usual two, and one in turn.
+    if not is_full:  # The usual two, and one in turn.
         rules = [*rules[:2], rules[2 + ENCODED.index(format) * 5 % 18]]
     for dtype, mode, saturate in rules:
         values = around_every_step(format, dtype)
@@ -120,6 +120,7 @@ def round_trips(codes, formats: tl.constexpr):
         round_trip(codes + tl.arange(0, 128), tl.constexpr(formats[which]))
 
 
+@pytest.mark.sample(1)
 @pytest.mark.parametrize("target", [HOPPER, MI300], ids=["sm_90", "gfx942"])
 def test_every_format_compiles_and_keeps_subnormals(target):
     formats = tuple(map(codec.coding, ENCODED))

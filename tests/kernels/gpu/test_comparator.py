@@ -369,6 +369,7 @@ CALLS = {
 }
 
 
+@pytest.mark.sample(1)
 @pytest.mark.parametrize("target", [HOPPER, MI300], ids=["sm_90", "gfx942"])
 def test_compiled_code(target, is_full):
     for name in list(CALLS)[: None if is_full else 5 if target == HOPPER else 2]:

@@ -24,6 +24,7 @@ def assert_right(x, scale=-1.7, out=None, *, by="in_registers"):
     assert kc.verify(result.cpu(), "hadamard", args=(before, scale))
 
 
+@pytest.mark.sample(0)
 @pytest.mark.parametrize("name", ["in_registers", "staged"])
 def test_it_passes_the_check(name, is_full):
     options = {} if is_full else {"dtypes": ["bf16"], "effort": "quick"}
@@ -32,6 +33,7 @@ def test_it_passes_the_check(name, is_full):
     assert not report.notes
 
 
+@pytest.mark.sample(4)
 @pytest.mark.usefixtures("card")
 @pytest.mark.parametrize("bits", range(16))
 def test_every_order_whole_and_padded(bits, is_full):
@@ -100,6 +102,7 @@ def launches(target, x):
     return compiled(target, hadamard.using(name), x, 0.5)
 
 
+@pytest.mark.sample(1)
 @pytest.mark.parametrize(("dtype", "sample"), [(F16, [13]), (BF16, [15]), (F32, [7, 15])], ids=str)
 def test_dense_rows_compile_to_one_lean_pass(dtype, sample, is_full):
     for bits in range(3, 16) if is_full else sample:

@@ -59,18 +59,19 @@ def assert_right(out=None, **arguments):
     assert verdict, str(verdict)
 
 
+@pytest.mark.long
+@pytest.mark.skipif(HAS_CARD, reason="a card would compile anew for most of thousands of cases")
 @pytest.mark.parametrize("name", ["matmul", "addmm"])
-def test_the_whole_check(name, is_full):
-    if not is_full or HAS_CARD:
-        pytest.skip("thousands of cases, most of which a card would compile for anew")
+def test_the_whole_check(name):
     kernel = kc.kernels.KERNELS[name].gpu.using("fused")
     kc.check(kernel, name, arrays="torch", strict=True, bundles=None).assert_passed()
 
 
-@pytest.mark.parametrize("format", TYPES)
+@pytest.mark.sample(0)
+@pytest.mark.parametrize(
+    "format", [pytest.param(it, marks=[pytest.mark.long] * (it != "bf16")) for it in TYPES]
+)
 def test_a_check_of_every_config(format, is_full, monkeypatch):
-    if not is_full and format != "bf16":
-        pytest.skip("needs --all-specimens")
     monkeypatch.setattr(tiles, "candidates", lambda multiplied, *_: tiles.TILES[multiplied])
     report = kc.check(
         lambda a, b: matmul(a, b),
@@ -89,6 +90,7 @@ def test_a_check_of_every_config(format, is_full, monkeypatch):
 
 @pytest.mark.usefixtures("card")
 class TestResults:
+    @pytest.mark.sample(4)
     @pytest.mark.parametrize(("format", "tile"), CONFIGS)
     def test_every_config_past_its_edges(self, format, tile, monkeypatch):
         monkeypatch.setitem(tiles.TILES, TYPES[format], [tile])
@@ -98,6 +100,7 @@ class TestResults:
     def test_tiles_in_a_last_band_that_is_short(self):
         assert_right(a=drawn("f16", 2, 10 * 16 + 1, 5), b=drawn("f16", 5, 33))
 
+    @pytest.mark.sample(12)
     @pytest.mark.parametrize("format", ["f32", "f64"])
     @pytest.mark.parametrize("kind", [*ELTWISE, *BINARY])
     def test_every_post_op(self, kind, format):
@@ -167,6 +170,7 @@ class TestResults:
 
 
 class TestCode:
+    @pytest.mark.sample(2)
     @pytest.mark.parametrize(("format", "tile"), CONFIGS)
     def test_every_config(self, format, tile, monkeypatch):
         monkeypatch.setitem(tiles.TILES, TYPES[format], [tile])
@@ -193,6 +197,7 @@ class TestCode:
             assert not code.spills and code.has_wide_stores and "LDG.E.128" in code.sass
             assert 2 * code.kernel.metadata.shared < 227 * 1024
 
+    @pytest.mark.long
     @pytest.mark.parametrize(
         "arguments",
         [
@@ -216,8 +221,6 @@ class TestCode:
         ],
         ids=["odd", "eights", "huge", "ones", "unsigned", "long", "fp8", "groups", "f32", "f64"],
     )
-    def test_other_products(self, arguments, is_full):
-        if not is_full:
-            pytest.skip("needs --all-specimens")
+    def test_other_products(self, arguments):
         assert not any(code.spills for code in compiled(HOPPER, matmul, **arguments))
         assert compiled(MI300, matmul, **arguments)

@@ -43,13 +43,14 @@ def assert_as_defined(kernel, *args, using=None):
         assert as_numpy(got).tobytes() == expected.tobytes()
 
 
+@pytest.mark.sample(1)
 @pytest.mark.parametrize(("name", "implementation"), EACH)
-def test_each_implementation_passes_the_check(name, implementation, pytestconfig):
+def test_each_implementation_passes_the_check(name, implementation, is_full):
     kernel = KERNELS[name]
     brief = {"effort": 0.01, "dtypes": kernel.op.formats[0]}
     brief |= {} if name.startswith("tosa.") else {"ranks": [2]}
     full = {} if name.endswith("block_scaled") else {"dtypes": FORMATS}
-    options = full if pytestconfig.getoption("--all-specimens") else brief
+    options = full if is_full else brief
     forced = kernel.gpu.using(implementation)
     report = kc.check(forced, name, arrays="torch", strict=True, **options)
     report.assert_passed()
@@ -64,6 +65,7 @@ def test_the_host_serves_no_form(card, name):
         assert KERNELS[name].explain(**tensors).name != "host"
 
 
+@pytest.mark.sample(8)
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "float16", "float32", "uint64"])
 @pytest.mark.parametrize("length", [2, 4, 16, 24, 257, 1026])
 def test_rows_of_any_width_keep_their_bits(card, dtype, length):
@@ -80,6 +82,7 @@ def test_a_misaligned_row_moves_in_narrower_units(card, start, length):
     assert_as_defined(scatter, x, 0, spread, x[2:5])
 
 
+@pytest.mark.sample(4)
 @pytest.mark.parametrize("dtype", WORDS)
 @pytest.mark.parametrize(
     ("rows", "entries", "length"), [(150, 64, 40), (6, 1000, 2500), (5, 8192, 8200), (3, 1, 5)]
@@ -217,6 +220,7 @@ SCALAR = {
 }
 
 
+@pytest.mark.sample(2)
 @pytest.mark.parametrize("name", VECTORISED | SCALAR)
 def test_it_compiles_without_spills(name):
     call = (VECTORISED | SCALAR)[name]
@@ -224,6 +228,7 @@ def test_it_compiles_without_spills(name):
     assert not any(it.spills for it in compiled(HOPPER, *call))
 
 
+@pytest.mark.sample(1)
 @pytest.mark.parametrize("name", VECTORISED)
 def test_large_inputs_move_as_vectors(name):
     *checks, move = compiled(HOPPER, *VECTORISED[name])

@@ -74,6 +74,7 @@ def hard_blocks(source, element):
         return rng.permuted(blocks, axis=1).astype(source.dtype).reshape(8, -1)
 
 
+@pytest.mark.sample(1)
 @pytest.mark.parametrize("name", IMPLEMENTATIONS)
 def test_it_passes_the_check(name, is_full):
     options = {} if is_full else {"effort": 0.05, "dtypes": KERNELS[name].op.formats[:1]}
@@ -84,6 +85,7 @@ def test_it_passes_the_check(name, is_full):
     assert not report.notes
 
 
+@pytest.mark.sample(2)
 @pytest.mark.usefixtures("card")
 @pytest.mark.parametrize("format", ELEMENTS)
 def test_mx_quantize_with_every_attribute(format, is_full):
@@ -95,6 +97,7 @@ def test_mx_quantize_with_every_attribute(format, is_full):
         assert_same_bits("mx_quantize", x, **attrs)
 
 
+@pytest.mark.sample(2)
 @pytest.mark.usefixtures("card")
 @pytest.mark.parametrize("format", ELEMENTS)
 def test_mx_dequantize_of_every_code_with_every_scale(format, is_full):
@@ -115,6 +118,7 @@ def test_quantize_rows_with_every_attribute(is_full):
         assert_same_bits("quantize_rows", x, *per_row, rounding=rounding)
 
 
+@pytest.mark.sample(2)
 @pytest.mark.usefixtures("card")
 @pytest.mark.parametrize("view", VIEWS.values(), ids=VIEWS)
 def test_any_strides(view):
@@ -163,10 +167,12 @@ OTHERS = {
 }
 
 
-@pytest.mark.parametrize("title", DENSE | OTHERS)
-def test_it_compiles_for_both_cards(title, is_full):
-    if title.startswith("huge") and not is_full:
-        pytest.skip("slow to compile: --all-specimens runs it")
+@pytest.mark.sample(2)
+@pytest.mark.parametrize(
+    "title",
+    [pytest.param(it, marks=[pytest.mark.long] * it.startswith("huge")) for it in DENSE | OTHERS],
+)
+def test_it_compiles_for_both_cards(title):
     name, args, attrs = (DENSE | OTHERS)[title]
     compiled(MI300, on_device(name), *args, **attrs)
     (kernel,) = compiled(HOPPER, on_device(name), *args, **attrs)
@@ -176,6 +182,7 @@ def test_it_compiles_for_both_cards(title, is_full):
         assert kernel.has_wide_loads and kernel.has_wide_stores
 
 
+@pytest.mark.sample(1)
 @pytest.mark.parametrize("title", ["to e4m3", "to packed e2m1", "rows"])
 def test_a_thread_issues_all_its_loads_before_it_uses_any(title):
     name, args, attrs = DENSE[title]
