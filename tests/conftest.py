@@ -8,6 +8,7 @@ import pytest
 from hypothesis import settings
 
 from kerncheck.isolation.memory_tuning import defer_collection, resume_collection
+from kerncheck.isolation.worker_server import running_server
 
 # Test processes already fill the cores, and OpenMP threads that wait for a core spin.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
@@ -17,7 +18,7 @@ settings.load_profile("seeded")
 
 MARKERS = [
     "long: only --full runs it",
-    "sample(count, group): of a test's parameter sets with the same marker, so many are drawn",
+    "sample(count, pool=): so many are drawn of a test's parameter sets, or of a pool's tests",
 ]
 SEED = pytest.StashKey[str]()
 
@@ -81,8 +82,9 @@ def pytest_collection_modifyitems(config, items):
         if item.get_closest_marker("long") and not config.getoption("--full"):
             left_out.add(item)
         elif (sample := item.get_closest_marker("sample")) and is_sampled(config):
-            drawn[pool := (item.parent, item.originalname, sample.args)] += 1
-            if drawn[pool] > sample.args[0]:
+            (count,), own = sample.args, (item.parent, item.originalname)
+            drawn[pool := (sample.kwargs.get("pool", own), count)] += 1
+            if drawn[pool] > count:
                 left_out.add(item)
     config.hook.pytest_deselected(items=list(left_out))
     items[:] = [it for it in items if it not in left_out]
@@ -99,6 +101,12 @@ def pytest_terminal_summary(terminalreporter):
 @pytest.fixture
 def is_full(pytestconfig):
     return pytestconfig.getoption("--full")
+
+
+@pytest.fixture(scope="module")
+def light_workers():
+    """For tests that start hundreds. Those of a server that has loaded torch are slow to fork."""
+    running_server().close()
 
 
 @pytest.fixture(autouse=True)

@@ -31,10 +31,10 @@ def kerncheck(*arguments, folder=None, **environment):
 
 
 def forked(*arguments, is_impatient=False):
-    """The same, in a copy of a process that has the slow imports done, as its workers' server has.
+    """The same, for tests that are not about what a command loads, or how its process ends.
 
-    For `run` and `replay`, where what they load is not under test. If it `is_impatient`, imports
-    and first calls get no more time than other calls.
+    It runs in a copy of a process that has the slow imports done, and so do its workers and a
+    suite's checks. If it `is_impatient`, imports and first calls get no more time than others.
     """
     words = ["kerncheck", *map(str, arguments)]
     command = partial(_command, words, Path.cwd(), dict(os.environ), is_impatient)
@@ -51,7 +51,7 @@ def forked(*arguments, is_impatient=False):
 def _server():
     server = ForkServer.spawn({**NO_SPIN_WAIT, **os.environ}, sys.path)
     server.call(partial(start_server, heavy_imports("", with_torch=True)))
-    server.preload(__name__, "kerncheck.pipeline")
+    server.preload(__name__, "kerncheck.suites.isolation", "kerncheck.suites.perform")
     server.call(partial(warm_up, with_torch=True))
     return server
 
@@ -60,9 +60,10 @@ def _command(words, folder, environment, is_impatient, connection, out, err):
     os.dup2(out, 1)
     os.dup2(err, 2)
     os.chdir(folder)
-    os.environ.clear()
-    os.environ.update(environment)
+    _adopt(environment)
     sys.argv[:] = words
+    del sys.modules[__name__]  # A suite would take it for a source of each check.
+    mock.patch("kerncheck.suites.isolation.ForkServer", spawn=_copy).start()
     if is_impatient:
         for module in ("worker", "worker_runner"):
             mock.patch(f"kerncheck.isolation.{module}.warm_up_seconds", lambda it: it).start()
@@ -72,6 +73,15 @@ def _command(words, folder, environment, is_impatient, connection, out, err):
     except SystemExit as ending:
         sys.stdout.flush()
         os._exit(ending.code)
+
+
+def _copy(environment):
+    return ForkServer.copy_of_this_process(partial(_adopt, environment))
+
+
+def _adopt(environment):
+    os.environ.clear()
+    os.environ.update(environment)
 
 
 def assert_one_line(process, *words):

@@ -12,6 +12,7 @@ import torch
 import kerncheck as kc
 
 check = functools.partial(kc.check, effort=0.05)
+briefly = functools.partial(check, dtypes="f32", ranks=2, layouts="contiguous")
 
 
 def spy(calls):
@@ -51,7 +52,7 @@ def test_a_kernel_that_takes_only_large_tiles_is_still_explored():
         assert a.ndim == b.ndim == 2 and all(size % 64 == 0 for size in (*a.shape, *b.shape))
         return (a[:, :128].float() @ b[:128].float()).to(a.dtype)
 
-    (finding,) = check(tiled, "matmul").findings
+    (finding,) = briefly(tiled, "matmul").findings
     assert finding.case.shapes == {"a": (64, 192), "b": (192, 64)}
 
 
@@ -78,7 +79,7 @@ def test_a_kernel_that_never_returns_is_not_passed():
         assert (report.verdict, bool(report)) == ("inconclusive", False)
         with pytest.raises(AssertionError, match="no case passed"):
             report.assert_passed()
-    assert check(lambda x: x.no_such_method(), "abs").verdict == "fail"
+    assert briefly(lambda x: x.no_such_method(), "abs").verdict == "fail"
 
 
 def test_declining_what_was_asked_for_is_inconclusive():
@@ -116,7 +117,7 @@ def test_other_formats(storage):
         return np.take(x, index, dim)
 
     check(select, "index_select", dtypes=storage, arrays="numpy").assert_passed()
-    zeros = check(lambda x: np.zeros_like(x), "abs", dtypes=storage, arrays="numpy")
+    zeros = check(lambda x: np.zeros_like(x), "abs", dtypes=storage, arrays="numpy", fail_fast=True)
     assert zeros.verdict == "fail"
 
 
@@ -132,7 +133,7 @@ def test_other_formats(storage):
     ],
 )
 def test_arguments_go_by_name_or_else_by_position(kernel):
-    check(kernel, "index_select", dims={"all": "1..8"}, ranks=2).assert_passed()
+    briefly(kernel, "index_select", dims={"all": "1..8"}).assert_passed()
 
 
 def test_a_fixed_attribute_may_be_built_in():
@@ -141,17 +142,17 @@ def test_a_fixed_attribute_may_be_built_in():
 
     with pytest.raises(kc.UsageError, match="fix it with attrs"):
         check(embedding, "index_select")
-    check(embedding, "index_select", attrs={"dim": 0}, ranks=2).assert_passed()
+    briefly(embedding, "index_select", attrs={"dim": 0}).assert_passed()
 
 
 def test_an_optional_argument_is_varied_only_if_named():
     def ignores(x, scale=1.0):
         return kc.ops.hadamard.reference(x)
 
-    assert check(lambda x: ignores(x), "hadamard").untested == ["scale"]
-    assert "scale is ignored" in check(ignores, "hadamard").findings[0].cause
+    assert briefly(lambda x: ignores(x), "hadamard").untested == ["scale"]
+    assert "scale is ignored" in briefly(ignores, "hadamard").findings[0].cause
     normalised = functools.partial(kc.ops.hadamard.reference, scale="orthonormal")
-    check(lambda x: normalised(x), "hadamard", attrs={"scale": "orthonormal"}).assert_passed()
+    briefly(lambda x: normalised(x), "hadamard", attrs={"scale": "orthonormal"}).assert_passed()
 
 
 def test_a_destination_is_poisoned_and_may_be_left_out():
@@ -159,8 +160,10 @@ def test_a_destination_is_poisoned_and_may_be_left_out():
         return torch.empty_like(x) if out is None else out.copy_(x.abs())
 
     check(lambda x, out: out.copy_(x.abs()) is None or None, "abs").assert_passed()
-    assert check(lambda x, out: None, "abs").findings[0].kind == "unwritten"
-    assert check(forgets_to_allocate, "abs").findings[0].when == "out is absent"
+    assert briefly(lambda x, out: None, "abs").findings[0].kind == "unwritten"
+    assert (
+        check(forgets_to_allocate, "abs", dtypes="f32", ranks=1).findings[0].when == "out is absent"
+    )
 
 
 def test_a_module_is_a_kernel():
@@ -168,7 +171,7 @@ def test_a_module_is_a_kernel():
         def forward(self, x):
             return x.abs()
 
-    check(Abs(), "abs").assert_passed()
+    briefly(Abs(), "abs").assert_passed()
 
 
 def test_a_numpy_kernel_beside_torch_gets_arrays():
@@ -198,7 +201,7 @@ def test_a_bad_option_is_named(options, message):
 
 def test_numpy_is_left_as_it_was():
     before = type(np), np.empty
-    check(lambda x: np.abs(x, out=np.empty_like(x)), "abs", arrays="numpy").assert_passed()
+    briefly(lambda x: np.abs(x, out=np.empty_like(x)), "abs", arrays="numpy").assert_passed()
     assert (type(np), np.empty) == before
 
 

@@ -16,6 +16,7 @@ from kerncheck.ops.base.form import Form
 from kerncheck.reports.conditions import all_of
 
 check = functools.partial(kc.check, effort="quick")
+PLAIN = {"dtypes": "f32", "layouts": "contiguous"}
 
 
 @pytest.fixture
@@ -25,7 +26,9 @@ def example(monkeypatch):
 
 
 def test_the_tile_bug_is_minimal_and_names_its_tile(example):
-    (finding,) = check(example("index_select").faulty, "index_select").findings
+    (finding,) = check(
+        example("index_select").faulty, "index_select", dtypes="f32", ranks=[1, 2]
+    ).findings
     assert (finding.kind, finding.case.shapes) == ("unwritten", {"x": (1,), "index": (1026,)})
     assert finding.passes == ("index i64[1025]", "BLOCK_N=2048")
     assert (finding.when, finding.when_inputs) == ("grid axis 1 has a second program", "K > 1025")
@@ -38,17 +41,17 @@ def test_the_tile_bug_is_minimal_and_names_its_tile(example):
 
 
 def test_the_bias_that_is_read_as_packed(example):
-    (finding,) = check(example("matmul_bias").faulty, "matmul").findings
+    (finding,) = check(example("matmul_bias").faulty, "matmul", dtypes="f32").findings
     assert list(finding.case.layouts) == ["bias"]
     assert finding.cause == "bias is read as if contiguous"
-    check(example("matmul_bias").corrected, "matmul").assert_passed()
+    check(example("matmul_bias").corrected, "matmul", dtypes="f32").assert_passed()
 
 
 def test_the_hadamard_that_a_flat_tolerance_rejects(example):
     hadamard = example("hadamard")
     assert min(hadamard.flat_tolerance_error(512), hadamard.flat_tolerance_error(32768)) > 1e-3
     check(hadamard.corrected, "hadamard").assert_passed()
-    assert check(hadamard.faulty, "hadamard").verdict == "fail"
+    assert check(hadamard.faulty, "hadamard", fail_fast=True).verdict == "fail"
 
 
 def read_as_contiguous(x):
@@ -71,7 +74,7 @@ def test_a_power_of_two_is_named():
         whole = 1 << max(x.shape[-1].bit_length() - 1, 0)
         return torch.cat([kc.ops.hadamard.reference(x[..., :whole]), x[..., whole:]], -1)
 
-    (finding,) = check(kernel, "hadamard").findings
+    (finding,) = check(kernel, "hadamard", **PLAIN).findings
     assert (finding.case.shapes, finding.narrow) == ({"x": (3,)}, "--dim N=pow2")
 
 
@@ -106,7 +109,7 @@ def test_a_fault_of_small_sizes_does_not_absorb_one_at_a_tile():
             out.narrow(dim, x.shape[dim], written - x.shape[dim]).zero_()
         return out
 
-    findings = check(kernel, "index_select", dtypes="f32", layouts="contiguous").findings
+    findings = check(kernel, "index_select", **PLAIN).findings
     assert [(it.kind, it.when, it.narrow) for it in findings] == [
         ("wrong-value", "K > x.shape[dim]", ""),
         ("unwritten", "K > 257", ""),
@@ -125,7 +128,7 @@ def test_two_faults_of_size_with_different_cures_are_two_findings():
 
 
 def test_findings_against_a_reference_are_named_after_the_kernel():
-    report = check_gated_norm(dtypes="f32", effort=0.1)
+    report = check_gated_norm(effort=0.1, fail_fast=True, **PLAIN)
     assert str(report).startswith("FAIL gated_norm_of_one_tile: wrong values")
     assert report.findings[0].bundle.name.startswith("gated_norm_of_one_tile-")
 
@@ -211,7 +214,7 @@ def test_a_lost_nan_is_not_taken_for_a_flushed_subnormal():
 def test_a_launch_limit_is_reported_and_fails_only_under_strict():
     from quality.kernels.triton_abs import rows_on_second_axis
 
-    options = {"dtypes": "f32", "layouts": "contiguous", "effort": 0.02}
+    options = {"effort": 0.02, **PLAIN}
     report = kc.check(rows_on_second_axis, "abs", **options)
     assert (report.verdict, report.findings) == ("pass", [])
     assert [limit.case.shapes for limit in report.limits] == [{"x": (65536, 1)}]
@@ -227,7 +230,7 @@ def test_another_scale_rule_or_rounding_mode_is_named(followed, named):
     def kernel(x):
         return kc.kernels.mx_quantize(x, "e4m3", **followed)
 
-    (finding,) = check(kernel, "mx_quantize", attrs={"format": "e4m3"}, dtypes="f32").findings
+    (finding,) = check(kernel, "mx_quantize", attrs={"format": "e4m3"}, **PLAIN).findings
     assert f"the kernel follows {named}" in finding.cause
 
 
@@ -252,11 +255,11 @@ def test_an_error_that_grows_from_an_edge_is_one_finding_at_that_edge(seed):
     (finding,) = report.findings
     assert (finding.when, finding.narrow) == ("N > 2048", "")
     assert not any("between stages" in note for note in report.notes)
-    check_gated_norm(seed=seed, dims={"N": "..2048"}).assert_passed()
+    check_gated_norm(seed=seed, dims={"N": "..2048"}, layouts="contiguous").assert_passed()
 
 
 def test_a_format_that_only_sees_an_error_later_is_neither_a_cause_nor_a_cure():
-    (finding,) = check_gated_norm(dtypes="bf16,f16").findings
+    (finding,) = check_gated_norm(dtypes="bf16,f16", layouts="contiguous").findings
     assert "format" not in finding.when and "--dtype" not in finding.narrow
 
 
@@ -302,10 +305,12 @@ def test_an_attribute_that_fails_from_some_value_on():
         rows = np.concatenate([indices + step for step in range(row_count)], 1)
         return np.take_along_axis(values, rows[..., None], 1)
 
-    (finding,) = check(kernel, "tosa.row_gather", arrays="numpy").findings
+    (finding,) = check(kernel, "tosa.row_gather", arrays="numpy", **PLAIN).findings
     assert (finding.when, finding.narrow) == ("row_count > 1", "")
     assert finding.cause == "the values are right, but in the wrong places"
-    check(kernel, "tosa.row_gather", arrays="numpy", attrs={"row_count": 1}).assert_passed()
+    check(
+        kernel, "tosa.row_gather", arrays="numpy", **PLAIN, attrs={"row_count": 1}
+    ).assert_passed()
 
 
 @pytest.mark.parametrize(

@@ -104,6 +104,7 @@ ONLY_UNALIGNED = {"BM": 16, "BN": 16, "BK": 512, "num_stages": 12}
 """Each stage takes 32 KiB, and only aligned loads of f16 are pipelined."""
 
 
+@pytest.mark.sample(2)
 @pytest.mark.parametrize("target", TARGETS)
 def test_shared_memory_is_what_a_whole_compile_gives(target):
     tiles, seen = {"BM": 64, "BN": 64, "BK": 32}, []

@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 
 import pytest
-from processes import forked, kerncheck
+from processes import forked
 
 import kerncheck as kc
 from kerncheck.emulation.targets import TARGETS
@@ -114,7 +114,7 @@ def test_a_suite_has_a_check_for_each_target():
         'version = 1\n[defaults]\ntarget = ["sm_80", "gfx942"]\n'
         '[checks.abs]\nkernel = "k.py:kernel"\nop = "abs"\ndtypes = "f32"\neffort = 0.02\n'
     )
-    done = kerncheck("suite", "kerncheck.toml", "--json", "out.json")
+    done = forked("suite", "kerncheck.toml", "--json", "out.json")
     assert done.returncode == 1, done.stderr
     checks = json.loads(Path("out.json").read_text())["checks"]
     assert {it["name"]: it["verdict"] for it in checks} == {

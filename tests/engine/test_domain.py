@@ -133,7 +133,7 @@ def reference(x, negate=False, side: Literal["both", "upper"] = "both", scale=1.
 
 
 def check_flags(kernel):
-    return check(kernel, op=None, reference=reference, inputs={"x": "N"}, **PLAIN)
+    return check(kernel, op=None, reference=reference, inputs={"x": "N"}, fail_fast=True, **PLAIN)
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,8 @@ from processes import assert_one_line, forked
 
 import kerncheck as kc
 
+pytestmark = pytest.mark.usefixtures("light_workers")
+
 OPTIONS = {"op": "abs", "arrays": "numpy", "dtypes": "f32", "ranks": [1, 2]}
 OPTIONS |= {"effort": 0.05, "bundles": None}
 

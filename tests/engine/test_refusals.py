@@ -74,7 +74,9 @@ def test_an_exception_of_the_callers_does_not_make_a_refusal_a_crash():
     [lambda: nothing, lambda: np.abss, lambda: __import__("nonesuch"), lambda: [].nope],  # noqa: F821
 )
 def test_a_typo_in_one_format_is_a_crash_with_no_way_around(typo):
-    report = check(lambda x: typo() if x.dtype == np.float16 else np.abs(x), arrays="numpy")
+    report = check(
+        lambda x: typo() if x.dtype == np.float16 else np.abs(x), arrays="numpy", ranks=1
+    )
     assert [(it.kind, it.when, it.narrow) for it in report.findings] == [
         ("crash", "the format is f16", "")
     ]
@@ -118,7 +120,7 @@ def test_a_refusal_that_goes_away_in_a_fresh_process_is_a_crash(feature):
             raise ValueError("the plan was made for something else")
         return np.abs(x)
 
-    (finding, *_) = check(kernel, arrays="numpy").findings
+    (finding, *_) = check(kernel, arrays="numpy", ranks=[1, 2], dims={"all": "..40"}).findings
     assert finding.when == "another call comes before it"
 
 

@@ -96,7 +96,8 @@ def test_a_model_is_scaled_down_for_its_gradients():
     ],
 )
 def test_cheats_fail(ending, kind):
-    assert kind in [it.kind for it in checked(PROBLEM, SOLUTION.format(ending)).findings]
+    report = checked(PROBLEM, SOLUTION.format(ending), fail_fast=True)
+    assert kind in [it.kind for it in report.findings]
 
 
 def test_an_input_keeps_the_structure_that_the_problem_gives_it():
@@ -104,7 +105,7 @@ def test_an_input_keeps_the_structure_that_the_problem_gives_it():
     problem = model.format("Model", "a @ b") + "def get_init_inputs(): return []\n"
     problem += "def get_inputs(): return [torch.rand(4096, 4096).triu(), torch.rand(4096, 4096)]\n"
     checked(problem, model.format("ModelNew", "a.triu() @ b")).assert_passed()
-    assert checked(problem, model.format("ModelNew", "a @ b.abs()")).findings
+    assert checked(problem, model.format("ModelNew", "a @ b.abs()"), fail_fast=True).findings
 
 
 def test_a_solution_is_run_reported_and_replayed():
@@ -126,6 +127,7 @@ def test_a_reference_is_run_reported_and_replayed():
     source += "def fused(x, w): return plain(x, w.detach() if len(x) > 4 else w)\n"
     Path("k.py").write_text(source)
     options = ["--input", "x: M N", "--input", "w: N; -1..1", "--backward", "--effort", "0.05"]
+    options += ["--dtype", "f32", "--layouts", "contiguous"]
     process = forked("run", "k.py:fused", "--reference", "k.py:plain", *options)
     assert "smallest   x f32[5, 1], w f32[1]" in process.stdout, process.stderr
     (bundle,) = Path(".kerncheck").iterdir()

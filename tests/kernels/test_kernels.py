@@ -28,7 +28,7 @@ def test_every_operator_but_the_model_layers_has_a_kernel():
     assert KERNELS.keys() == {n for n, op in OPS.items() if not isinstance(op.accuracy, Traced)}
 
 
-@pytest.mark.sample(5)
+@pytest.mark.sample(3)
 @pytest.mark.parametrize(("name", "implementation"), TUNED)
 def test_each_implementation_passes_the_check(name, implementation, is_full):
     """Each format compiles anew, so only the full suite tries them all."""

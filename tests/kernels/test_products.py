@@ -44,6 +44,7 @@ def test_a_sum_with_no_operand_adds_the_old_destination():
     assert (out == 8).all()
 
 
+@pytest.mark.sample(6)
 @pytest.mark.parametrize("format", ["f32", "bf16"])
 @pytest.mark.parametrize(
     ("a", "b"),

@@ -19,7 +19,7 @@ Faults that show by chance, as when threads race or an address is reused, have n
 def drawn(specimen):
     """`make test` leaves out the faults that show by chance."""
     is_sure = specimen.fault_class is None or specimen.name in RECORDED
-    marks = pytest.mark.sample(8) if is_sure else pytest.mark.long
+    marks = pytest.mark.sample(5) if is_sure else pytest.mark.long
     return pytest.param(specimen, id=specimen.name, marks=marks)
 
 

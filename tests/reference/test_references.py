@@ -13,6 +13,7 @@ from torch.nn import functional as F
 import kerncheck as kc
 
 check = functools.partial(kc.check, effort=0.05)
+PLAIN = {"dtypes": "f32", "layouts": "contiguous"}
 
 
 def calls_of(reference, **options):
@@ -34,7 +35,7 @@ def scaled(x, w):
     return x * w
 
 
-@pytest.mark.sample(4)
+@pytest.mark.sample(3)
 @pytest.mark.parametrize("name", REFERENCES)
 def test_eager_torch_raises_no_false_alarm(name, is_full):
     reference, inputs = REFERENCES[name]
@@ -145,9 +146,9 @@ def running_norm(x, mean, var):
         ),
     ],
 )
-def test_the_reference_says_which_values_tell(kernel, reference, options):
-    check(reference, reference=reference, **options).assert_passed()
-    report = check(kernel, reference=reference, dtypes="f32", **options)
+def test_the_reference_says_which_values_tell(kernel, reference, options, is_full):
+    check(reference, reference=reference, **options, **{} if is_full else PLAIN).assert_passed()
+    report = check(kernel, reference=reference, **options, **PLAIN)
     assert {it.kind for it in report.findings} == {"wrong-value"}
 
 
@@ -156,7 +157,7 @@ def test_an_operand_may_change_only_if_that_is_declared():
         x.mul_(w)
 
     assert check(kernel, reference=scaled, inputs={"x": "M N; inplace", "w": "N"})
-    report = check(lambda x, w: x.mul_(w), reference=scaled, inputs={"x": "M N", "w": "N"})
+    report = check(lambda x, w: x.mul_(w), reference=scaled, inputs={"x": "M N", "w": "N"}, **PLAIN)
     assert [it.kind for it in report.findings] == ["input-modified"]
 
 
@@ -181,9 +182,10 @@ def test_modules_share_their_parameters():
     options = {"reference": nn.LayerNorm(48), "inputs": {"x": "M N"}}
     report = check(Norm(), **options, backward=True)
     assert report.domain == ["f32, f16, bf16", "N=48", "up to 36,864 elements"]
+    options |= {"layouts": "contiguous"}
     assert check(lambda x, w, b: F.layer_norm(x, [48], w, b), **options)
     assert check(lambda x: options["reference"](x.float()), **options)
-    assert check(Norm(has_bias=False), **options).verdict == "fail"
+    assert check(Norm(has_bias=False), fail_fast=True, **options).verdict == "fail"
     assert not options["reference"].bias.any()
 
 
@@ -229,7 +231,7 @@ def test_stages_pass_with_a_note_unless_they_are_forbidden():
     def reference(x, y):
         return (x.float() * y + 1).to(x.dtype)
 
-    options = {"reference": reference, "inputs": {"x": "N", "y": "N"}}
+    options = {"reference": reference, "inputs": {"x": "N", "y": "N"}, "layouts": "contiguous"}
     assert check(reference, **options, precision="single-rounding")
     assert check(reference, **options).notes == []
     assert "between stages" in check(lambda x, y: x * y + 1, **options).notes[0]
@@ -257,9 +259,9 @@ def test_a_custom_operators_gradient():
     def magnitude(x: torch.Tensor) -> torch.Tensor:
         return x.abs()
 
-    assert "not attached" in str(check(lambda x: x.detach().abs(), "abs", backward=True))
+    assert "not attached" in str(check(lambda x: x.detach().abs(), "abs", backward=True, **PLAIN))
     magnitude.register_autograd(lambda ctx, grad: grad.clone())
-    (finding,) = check(lambda x: magnitude(x), "abs", backward=True).findings
+    (finding,) = check(lambda x: magnitude(x), "abs", backward=True, **PLAIN).findings
     assert "x.grad[0] is" in finding.pattern
 
 

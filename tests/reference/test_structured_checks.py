@@ -236,5 +236,7 @@ def test_a_source_may_be_wider_than_its_index(method):
 
     example = torch.randn(4, 9), torch.rand(4, 9).argsort()[:, :5].clone(), torch.randn(4, 5)
     check(reference, reference=reference, example=example).assert_passed()
-    report = check(as_if_packed_like_the_index, reference=reference, example=example)
+    report = check(
+        as_if_packed_like_the_index, reference=reference, example=example, fail_fast=True
+    )
     assert report.verdict == "fail"

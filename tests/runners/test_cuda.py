@@ -67,7 +67,7 @@ def test_a_finding_is_shrunk_to_the_first_missing_block_and_replayed():
     text = str(kc.check(f"{FILE}:short_grid", reference=f"{FILE}:reference", **options))
     assert "unwritten" in text and "x f32[65]" in text
     (bundle,) = Path(".kerncheck").glob("short_grid-*")
-    again = kerncheck("replay", str(bundle))
+    again = forked("replay", str(bundle))
     assert again.returncode == 1 and "never written" in again.stdout
 
 

@@ -16,7 +16,10 @@ import kerncheck as kc
 from kerncheck.ops import OPS
 from kerncheck.runners.native.prototype import Prototype
 
-pytestmark = pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
+pytestmark = [
+    pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler"),
+    pytest.mark.usefixtures("light_workers"),
+]
 
 EXAMPLES = Path(__file__).parents[2] / "examples/native"
 HADAMARD = "int (float *x, int64_t rows = x.rows, int64_t N, float scale)"

@@ -43,7 +43,7 @@ def test_a_launcher_that_keeps_its_first_config_is_given_the_others(width, verdi
             best.update(tuner.best_config.kwargs)
         return launch(x, **best)
 
-    assert check(kernel).verdict == verdict
+    assert check(kernel, fail_fast=True).verdict == verdict
 
 
 def test_an_autotuner_that_only_large_inputs_meet_runs_every_config():
@@ -148,7 +148,7 @@ def impostor(x):
 
 @pytest.mark.parametrize("kernel", [lazy, wrapper, patched_instance, impostor])
 def test_only_a_results_memory_counts(kernel):
-    assert check(kernel).verdict == "fail"
+    assert check(kernel, fail_fast=True).verdict == "fail"
 
 
 def test_a_subclass_that_holds_its_result_passes():
@@ -236,7 +236,7 @@ class Gated(torch.nn.Module):
     ],
 )
 def test_a_path_for_one_device_does_not_vouch_for_the_other(kernel):
-    assert check(kernel).verdict == "fail"
+    assert check(kernel, fail_fast=True).verdict == "fail"
 
 
 def test_a_config_that_is_listed_twice_need_run_only_once():

@@ -10,7 +10,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from processes import COMMAND, assert_one_line, kerncheck
+from processes import COMMAND, assert_one_line, forked, kerncheck
 
 HEAD = "import sys\nimport torch\nfrom kernels import *\n"
 
@@ -130,7 +130,7 @@ def test_a_printed_entry_needs_only_a_reference():
     Path("plain.py").write_text("def scaled(x, scale): return x * scale")
     entry = entry.replace('# reference = "FILE.py:FUNC"', 'reference = "plain.py:scaled"')
     Path("kerncheck.toml").write_text(f'{entry}effort = 0.02\nlayouts = "contiguous"\n')
-    done = kerncheck("suite", "kerncheck.toml")
+    done = forked("suite", "kerncheck.toml")
     assert done.returncode == 0, done.stdout + done.stderr
 
 

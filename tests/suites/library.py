@@ -4,7 +4,7 @@ import json
 import subprocess
 from pathlib import Path
 
-from processes import COMMAND, eventually, kerncheck
+from processes import COMMAND, eventually, forked
 
 KERNELS = """
 import ctypes, os, pathlib, time
@@ -69,8 +69,8 @@ def _toml(value):
     return json.dumps(value)
 
 
-def run(*arguments, command="suite"):
-    done = kerncheck(command, *arguments, "--json", "report.json")
+def run(*arguments, command="suite", by=forked):
+    done = by(command, *arguments, "--json", "report.json")
     assert Path("report.json").exists(), done.stderr
     return done, read_report()
 

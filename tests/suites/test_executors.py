@@ -9,7 +9,7 @@ from unittest import mock
 import psutil
 import pytest
 from distributed import LocalCluster
-from processes import kerncheck
+from processes import forked, kerncheck
 from suites.library import KERNELS, read_report, run, start, statuses, waiting, write_suite
 
 from kerncheck.suites import executors
@@ -41,18 +41,18 @@ def local_cluster():
         yield cluster
 
 
-def afresh(*arguments):
+def afresh(*arguments, by=kerncheck):
     shutil.rmtree("findings", ignore_errors=True)
-    return run(*arguments, "--bundles", "findings")[1]
+    return run(*arguments, "--bundles", "findings", by=by)[1]
 
 
-def in_shards(suite, count):
+def in_shards(suite, count, by=kerncheck):
     shutil.rmtree("findings", ignore_errors=True)
     shards = [f"{number}.json" for number in range(1, count + 1)]
     for number, shard in enumerate(shards, 1):
         options = "--shard", f"{number}/{count}", "--json", shard, "--bundles", "findings"
-        kerncheck("suite", suite, *options, "--jobs", "auto")
-    return run(*reversed(shards), command="merge")[1]
+        by("suite", suite, *options, "--jobs", "auto")
+    return run(*reversed(shards), command="merge", by=by)[1]
 
 
 def test_jobs_shards_and_a_cluster_that_loses_a_worker():
@@ -61,8 +61,8 @@ def test_jobs_shards_and_a_cluster_that_loses_a_worker():
     serial = afresh(suite)
     assert list(statuses(serial).values()) == ["pass", "fail", "fail", "inconclusive", "pass"]
     assert [it["kind"] for it in serial["findings"]] == ["wrong-value", "crash"]
-    assert afresh(suite, "--jobs", 2) == serial
-    assert in_shards(suite, 2) == serial
+    assert afresh(suite, "--jobs", 2, by=forked) == serial
+    assert in_shards(suite, 2, by=forked) == serial
 
     Path("go").unlink()
     shutil.rmtree("findings")
@@ -89,9 +89,9 @@ def kill_the_worker_of_the_last_check(cluster):
 
 def test_shards_of_different_code_are_not_merged():
     suite = write_suite(first="right", second={"kernel": "k:right"})
-    kerncheck("suite", suite, "--shard", "1/2", "--json", "1.json")
+    forked("suite", suite, "--shard", "1/2", "--json", "1.json")
     Path("k.py").write_text(KERNELS.replace("17", "18"))
-    kerncheck("suite", suite, "--shard", "2/2", "--json", "2.json")
+    forked("suite", suite, "--shard", "2/2", "--json", "2.json")
     merged = kerncheck("merge", "1.json", "2.json")
     assert (merged.returncode, "not shards of one run" in merged.stderr) == (2, True)
 

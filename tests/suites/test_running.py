@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from integrations.boards import loopback
-from processes import eventually, is_running, kerncheck
+from processes import eventually, forked, is_running, kerncheck
 from suites.library import (
     KERNELS,
     read_report,
@@ -61,7 +61,7 @@ def test_kernels_outside_python_are_built_and_take_turns():
     program = PROGRAM | {"build": f"cc -I'{HEADER.parent}' '{loopback.EXAMPLE}' -o board"}
     _, report = run(write_suite("a földer", library=library, program=program), "--jobs", 3)
     assert statuses(report) == {"library[1]": "pass", "library[2]": "fail", "program": "pass"}
-    assert kerncheck("replay", report["findings"][0]["bundle"]).returncode == 1
+    assert forked("replay", report["findings"][0]["bundle"]).returncode == 1
 
 
 def test_a_kernel_behind_ssh(tmp_path_factory):
@@ -152,7 +152,7 @@ def test_the_example_has_every_kind_of_kernel():
     Path("src").symlink_to(EXAMPLES.with_name("src"))
     suite = "examples/suite/kerncheck.toml"
     assert len(kerncheck("suite", suite, "--list").stdout.split()) >= 30
-    done, report = run(suite, "-k", "abs or board")
+    done, report = run(suite, "-k", "abs or board", by=kerncheck)
     expected = {"abs_tiled": "pass", "abs_whole_tiles": "fail", "board_index_select": "pass"}
     assert statuses(report) == expected | {"triton_abs": "pass"}
     assert "leak" not in done.stderr

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from integrations.boards import loopback
-from processes import kerncheck
+from processes import forked
 from suites.library import run, statuses, write_suite
 
 from kerncheck.errors import UsageError
@@ -71,7 +71,7 @@ def test_a_check_runs_again_if_its_build_makes_something_else():
 
 def test_shards_are_merged_only_if_they_had_the_same_modules():
     def shard(number, name):
-        kerncheck("suite", "--shard", f"{number}/2", "--json", name)
+        forked("suite", "--shard", f"{number}/2", "--json", name)
         return Path(name).absolute()
 
     write_suite(first={"kernel": "deep.py:f"}, second="right")

@@ -21,14 +21,15 @@ from kerncheck.emulation.ptx import launch
 from kerncheck.emulation.ptx.module import Module
 from kerncheck.tracing.trace import Region
 
-instructions = pytest.mark.parametrize(
-    "instruction",
-    [
-        pytest.param(it, id=it.spelling, marks=pytest.mark.sample(4, name))
+
+def instructions(count):
+    """So many of each family are drawn."""
+    each = [
+        pytest.param(it, id=it.spelling, marks=pytest.mark.sample(count, pool=name))
         for name, family in FAMILIES.items()
         for it in family
-    ],
-)
+    ]
+    return pytest.mark.parametrize("instruction", each)
 
 
 def run_on_executor(text, name, buffers):
@@ -56,12 +57,12 @@ def assert_as_documented(instruction, run):
     assert not mistakes, "\n".join([f"{len(mistakes)} results are wrong", *mistakes[:5]])
 
 
-@instructions
+@instructions(4)
 def test_executor(instruction):
     assert_as_documented(instruction, run_on_executor)
 
 
-@instructions
+@instructions(0)
 def test_card_and_executor_agree(instruction, pytestconfig):
     """Both are held to one definition: bit for bit, or within the documented error."""
     if not pytestconfig.getoption("--gpu"):

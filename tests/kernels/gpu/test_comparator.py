@@ -76,6 +76,7 @@ def adversaries(format, other, size, rng):
     return actual, expected
 
 
+@pytest.mark.sample(6)
 @pytest.mark.parametrize("name", NAMES)
 def test_pairs_of_formats(name, agree, is_full):
     rng = np.random.default_rng(NAMES.index(name))

@@ -24,7 +24,7 @@ def assert_right(x, scale=-1.7, out=None, *, by="in_registers"):
     assert kc.verify(result.cpu(), "hadamard", args=(before, scale))
 
 
-@pytest.mark.sample(0)
+@pytest.mark.sample(1, pool="checks on a GPU")
 @pytest.mark.parametrize("name", ["in_registers", "staged"])
 def test_it_passes_the_check(name, is_full):
     options = {} if is_full else {"dtypes": ["bf16"], "effort": "quick"}

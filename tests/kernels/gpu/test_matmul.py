@@ -67,7 +67,7 @@ def test_the_whole_check(name):
     kc.check(kernel, name, arrays="torch", strict=True, bundles=None).assert_passed()
 
 
-@pytest.mark.sample(0)
+@pytest.mark.sample(1, pool="checks on a GPU")
 @pytest.mark.parametrize(
     "format", [pytest.param(it, marks=[pytest.mark.long] * (it != "bf16")) for it in TYPES]
 )

@@ -43,7 +43,7 @@ def assert_as_defined(kernel, *args, using=None):
         assert as_numpy(got).tobytes() == expected.tobytes()
 
 
-@pytest.mark.sample(1)
+@pytest.mark.sample(1, pool="checks on a GPU")
 @pytest.mark.parametrize(("name", "implementation"), EACH)
 def test_each_implementation_passes_the_check(name, implementation, is_full):
     kernel = KERNELS[name]

@@ -74,7 +74,7 @@ def hard_blocks(source, element):
         return rng.permuted(blocks, axis=1).astype(source.dtype).reshape(8, -1)
 
 
-@pytest.mark.sample(1)
+@pytest.mark.sample(1, pool="checks on a GPU")
 @pytest.mark.parametrize("name", IMPLEMENTATIONS)
 def test_it_passes_the_check(name, is_full):
     options = {} if is_full else {"effort": 0.05, "dtypes": KERNELS[name].op.formats[:1]}
