@@ -94,7 +94,7 @@ def checkout(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param(name, marks=[pytest.mark.sample(2)] * (name != "README.md"))
+        pytest.param(name, marks=[pytest.mark.sample(2, pool="pages")] * (name != "README.md"))
         for name in PAGES
         if examples(name)
     ],

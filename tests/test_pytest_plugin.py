@@ -141,6 +141,7 @@ def test_every_outcome_on_two_workers(tmp_path):
     assert set(listed(tmp_path, "--lf", "test_abs.py", "library.toml").collected) == failed
 
 
+@pytest.mark.sample(2, pool="pages")
 def test_the_examples_in_the_manual(tmp_path):
     examples = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/pytest.md").read_text())
     (tmp_path / "test_manual.py").write_text("\n".join(examples))

@@ -63,9 +63,12 @@ RULES = st.sampled_from(
 )
 
 
-@settings(max_examples=15)
-@given(st.lists(st.tuples(RULES, st.integers(0, 2), st.sampled_from([2, 4, 16])), max_size=2))
-def test_no_declined_case_lies_within_the_domain(rules):
+def test_no_declined_case_lies_within_the_domain(is_full):
+    rules = st.lists(st.tuples(RULES, st.integers(0, 2), st.sampled_from([2, 4, 16])), max_size=2)
+    settings(max_examples=15 if is_full else 6)(given(rules)(assert_the_domain_is_true))()
+
+
+def assert_the_domain_is_true(rules):
     declined = []
 
     def takes(x):

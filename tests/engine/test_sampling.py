@@ -178,6 +178,7 @@ def attend(q, k, v, window=None):
 ATTENTION = {"inputs": dict.fromkeys("qkv", "H S 16"), "device": "cpu"}
 
 
+@pytest.mark.sample(1)
 @pytest.mark.parametrize("window", [None, 100])
 def test_a_mask_by_position_gives_no_false_alarm_and_hides_no_fault(window):
     """At the sizes of the trials, a window lets every query see every key."""

@@ -79,6 +79,7 @@ def test_integer_products_are_exact_past_f32():
         assert np.array_equal(got, (a.astype(int) - zero) @ b.astype(int))
 
 
+@pytest.mark.sample(3)
 @pytest.mark.parametrize("order", ["C", "F"])
 @pytest.mark.parametrize("types", [("i1", "i1"), ("u1", "i1"), ("i1", "u1"), ("u1", "u1")])
 def test_products_of_bytes_are_exact_at_every_edge(types, order):

@@ -7,14 +7,15 @@ import kerncheck as kc
 from quality.catalog import load
 from quality.two_executors import comparing
 
-SPECIMENS = [
-    pytest.param(it, id=it.name, marks=pytest.mark.long if it.kinds else pytest.mark.sample(1))
-    for it in load()
-    if it.name.startswith("triton_")
-]
+
+def drawn(specimen):
+    """`make test` takes a right one that launches a kernel."""
+    is_long = specimen.kinds or specimen.name == "triton_cuda.for_the_cpu_only"
+    marks = pytest.mark.long if is_long else pytest.mark.sample(1)
+    return pytest.param(specimen, id=specimen.name, marks=marks)
 
 
-@pytest.mark.parametrize("specimen", SPECIMENS)
+@pytest.mark.parametrize("specimen", [drawn(it) for it in load() if it.name.startswith("triton_")])
 def test_specimen(specimen, is_full, record_property):
     with comparing(most_specialisations=4 if is_full else 2) as comparison:
         options = specimen.options | {"target": "sm_80", "jobs": 1, "effort": 0.2}

@@ -147,8 +147,9 @@ def running_norm(x, mean, var):
     ],
 )
 def test_the_reference_says_which_values_tell(kernel, reference, options, is_full):
-    check(reference, reference=reference, **options, **{} if is_full else PLAIN).assert_passed()
-    report = check(kernel, reference=reference, **options, **PLAIN)
+    options = options if is_full else options | PLAIN | {"dims": {"all": "..40"}}
+    check(reference, reference=reference, **options).assert_passed()
+    report = check(kernel, reference=reference, **options | {"dtypes": "f32"})
     assert {it.kind for it in report.findings} == {"wrong-value"}
 
 

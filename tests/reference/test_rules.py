@@ -36,6 +36,7 @@ def unrolled_lstm(x, h, c, w_ih, w_hh, bias, order=(0, 1, 2, 3)):
     return torch.cat(outs), h, c
 
 
+@pytest.mark.sample(1)
 @pytest.mark.parametrize("backward", [False, True])
 def test_lstm(backward):
     inputs = {"x": "3 B I", "h": "1 B H", "c": "1 B H", "w_ih": "4*H I", "w_hh": "4*H H"}
@@ -177,6 +178,7 @@ def real_rotary(x, angles, sign=1):
     return torch.stack([a * cos - b * sin, b * cos + a * sin], -1).flatten(1).to(x.dtype)
 
 
+@pytest.mark.sample(1)
 @pytest.mark.parametrize("backward", [False, True])
 def test_rotary_embedding_in_complex_numbers(backward):
     kernels = real_rotary, functools.partial(real_rotary, sign=-1)

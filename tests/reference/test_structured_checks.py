@@ -66,6 +66,7 @@ def test_offsets_are_valid_and_varied(way):
     assert {0, 1, 33} <= {length for _, cu in calls for length in cu.diff().tolist()}
 
 
+@pytest.mark.sample(1)
 @pytest.mark.parametrize("way", WAYS)
 def test_a_fault_in_long_sequences_is_shrunk(way):
     (finding,) = check(pooled_up_to_64, reference=pooled, **WAYS[way]).findings

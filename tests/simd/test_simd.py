@@ -132,6 +132,7 @@ for name in ("f16", "e4m3"):
 """
 
 
+@pytest.mark.sample(1)
 @pytest.mark.parametrize("cpu", ["generic", "haswell"])
 def test_results_are_the_same_on_other_cpus(cpu, capsys):
     if cpu == "haswell" and not np._core._multiarray_umath.__cpu_features__.get("AVX2"):

@@ -235,6 +235,7 @@ def altered(content):
         yield from ([*content[:-1], it] for it in altered(content[-1]))
 
 
+@pytest.mark.sample(1)
 @pytest.mark.parametrize("name", CALLS)
 def test_no_edited_value_gives_a_traceback_or_a_pass(name):
     folder = copied()

@@ -55,6 +55,7 @@ def judge():
     return code, json.loads(Path("report.json").read_text()), {it[0]: it[1:] for it in rows}
 
 
+@pytest.mark.sample(2)
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_a_right_kernel_passes(board, kernel):
     folders = create(kernel)

@@ -100,7 +100,7 @@ def test_a_stream_follows_its_recurrence():
         state = (state * multiplier + 1) % 2**32
 
 
-@pytest.mark.sample(2)
+@pytest.mark.sample(1)
 @pytest.mark.parametrize("name", [it for it in KERNELS if it.startswith("tosa.")])
 def test_each_kernel_meets_the_specification(name):
     options = {"dtypes": OPS[name].formats[0], "effort": 0.05, "layouts": "contiguous"}

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from unittest import mock
 
+import pytest
 import torch
 import triton
 from triton.runtime import Autotuner, JITFunction, driver
@@ -15,6 +16,8 @@ from kerncheck.emulation.targets import TARGETS
 from kerncheck.emulation.triton.driver import Driver
 
 HOPPER, MI300 = TARGETS["sm_90"], TARGETS["gfx942"]
+
+compiles = pytest.mark.sample(5, pool="whole compiles")
 
 
 def meta(*shape, dtype=torch.float32):

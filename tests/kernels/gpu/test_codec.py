@@ -7,7 +7,7 @@ import pytest
 import torch
 import triton
 import triton.language as tl
-from kernels.gpu.ahead_of_time import HOPPER, MI300, compiled, meta
+from kernels.gpu.ahead_of_time import HOPPER, MI300, compiled, compiles, meta
 from support import on_card
 
 import kerncheck as kc
@@ -120,7 +120,7 @@ def round_trips(codes, formats: tl.constexpr):
         round_trip(codes + tl.arange(0, 128), tl.constexpr(formats[which]))
 
 
-@pytest.mark.sample(1)
+@compiles
 @pytest.mark.parametrize("target", [HOPPER, MI300], ids=["sm_90", "gfx942"])
 def test_every_format_compiles_and_keeps_subnormals(target):
     formats = tuple(map(codec.coding, ENCODED))

@@ -10,7 +10,7 @@ import pytest
 import torch
 import triton
 import triton.language as tl
-from kernels.gpu.ahead_of_time import HOPPER, MI300, compiled, meta
+from kernels.gpu.ahead_of_time import HOPPER, MI300, compiled, compiles, meta
 from support import on_card
 
 import kerncheck as kc
@@ -370,7 +370,7 @@ CALLS = {
 }
 
 
-@pytest.mark.sample(1)
+@compiles
 @pytest.mark.parametrize("target", [HOPPER, MI300], ids=["sm_90", "gfx942"])
 def test_compiled_code(target, is_full):
     for name in list(CALLS)[: None if is_full else 5 if target == HOPPER else 2]:

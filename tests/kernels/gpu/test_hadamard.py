@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from kernels.gpu.ahead_of_time import HOPPER, MI300, compiled, meta
+from kernels.gpu.ahead_of_time import HOPPER, MI300, compiled, compiles, meta
 
 import kerncheck as kc
 from kerncheck.kernels.triton.hadamard.butterflies import bit_groups
@@ -102,7 +102,7 @@ def launches(target, x):
     return compiled(target, hadamard.using(name), x, 0.5)
 
 
-@pytest.mark.sample(1)
+@compiles
 @pytest.mark.parametrize(("dtype", "sample"), [(F16, [13]), (BF16, [15]), (F32, [7, 15])], ids=str)
 def test_dense_rows_compile_to_one_lean_pass(dtype, sample, is_full):
     for bits in range(3, 16) if is_full else sample:
@@ -116,6 +116,7 @@ def test_dense_rows_compile_to_one_lean_pass(dtype, sample, is_full):
         assert len(launches(MI300, x)) == 1
 
 
+@compiles
 def test_other_rows_compile_without_spills(is_full):
     rows = {
         "odd": meta(4096, 32767, dtype=BF16),

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 import triton.language as tl
-from kernels.gpu.ahead_of_time import HOPPER, MI300, compiled, meta
+from kernels.gpu.ahead_of_time import HOPPER, MI300, compiled, compiles, meta
 from support import on_card
 
 import kerncheck as kc
@@ -170,7 +170,7 @@ class TestResults:
 
 
 class TestCode:
-    @pytest.mark.sample(2)
+    @compiles
     @pytest.mark.parametrize(("format", "tile"), CONFIGS)
     def test_every_config(self, format, tile, monkeypatch):
         monkeypatch.setitem(tiles.TILES, TYPES[format], [tile])
@@ -192,6 +192,7 @@ class TestCode:
         moves = set(re.findall(r"\b(?:LDG|LDGSTS|STG)\.\S*", code.sass))
         assert moves == {"LDGSTS.E.BYPASS.128", "LDG.E.64", "STG.E.128"}
 
+    @compiles
     def test_shallow_products_leave_room_for_two_programs(self):
         for code in compiled(HOPPER, matmul, **layer(hollow, "bf16", 8192, 64, 8192)):
             assert not code.spills and code.has_wide_stores and "LDG.E.128" in code.sass

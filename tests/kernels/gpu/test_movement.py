@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from kernels.gpu.ahead_of_time import HOPPER, MI300, compiled, meta
+from kernels.gpu.ahead_of_time import HOPPER, MI300, compiled, compiles, meta
 from support import arguments, calls, on_card
 
 import kerncheck as kc
@@ -220,7 +220,7 @@ SCALAR = {
 }
 
 
-@pytest.mark.sample(2)
+@compiles
 @pytest.mark.parametrize("name", VECTORISED | SCALAR)
 def test_it_compiles_without_spills(name):
     call = (VECTORISED | SCALAR)[name]
@@ -228,7 +228,7 @@ def test_it_compiles_without_spills(name):
     assert not any(it.spills for it in compiled(HOPPER, *call))
 
 
-@pytest.mark.sample(1)
+@compiles
 @pytest.mark.parametrize("name", VECTORISED)
 def test_large_inputs_move_as_vectors(name):
     *checks, move = compiled(HOPPER, *VECTORISED[name])

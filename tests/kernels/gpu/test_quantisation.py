@@ -7,7 +7,7 @@ from typing import get_args
 import numpy as np
 import pytest
 import torch
-from kernels.gpu.ahead_of_time import HOPPER, MI300, compiled, meta
+from kernels.gpu.ahead_of_time import HOPPER, MI300, compiled, compiles, meta
 from support import on_card
 
 import kerncheck as kc
@@ -167,7 +167,7 @@ OTHERS = {
 }
 
 
-@pytest.mark.sample(2)
+@compiles
 @pytest.mark.parametrize(
     "title",
     [pytest.param(it, marks=[pytest.mark.long] * it.startswith("huge")) for it in DENSE | OTHERS],
@@ -182,7 +182,7 @@ def test_it_compiles_for_both_cards(title):
         assert kernel.has_wide_loads and kernel.has_wide_stores
 
 
-@pytest.mark.sample(1)
+@compiles
 @pytest.mark.parametrize("title", ["to e4m3", "to packed e2m1", "rows"])
 def test_a_thread_issues_all_its_loads_before_it_uses_any(title):
     name, args, attrs = DENSE[title]
