@@ -34,6 +34,11 @@ def test_a_kernel_that_cannot_be_rerun_may_rearrange_but_not_err():
     assert (verdict(1), verdict(1.0001)) == ("pass", "fail")
 
 
+def test_a_rearrangement_passes_where_an_expanded_input_is_small_by_chance():
+    options = {"dtypes": "f32", "layouts": "expanded", "seed": 4}
+    against(specimens.AVERAGE, specimens.average_by_one_product, **options).assert_passed()
+
+
 def test_integers_may_be_scaled_before_they_are_subtracted():
     kernel = specimens.int4_with_the_zero_point_taken_out
     against(specimens.INT4, kernel, dtypes="f32").assert_passed()

@@ -1,7 +1,7 @@
 """Settles, once the plan has run, which errors of a kernel are rounding and which are logic."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 from kerncheck.cases.call import work
 from kerncheck.cases.plan import MODEST_WORK
@@ -71,12 +71,11 @@ def look_closely(evidence: Evidence, case_runner: CaseRunner) -> None:
     ]
     can_widen = case_runner.runner.arrays == "torch" and not any(it.trace.has_ptx for it in coarse)
     case_runner.looks_closely, is_confirmed = can_widen, False
-    for result in _varied(coarse, case_runner) if case_runner.looks_closely else ():
-        closer = case_runner.run(result.case, steps)
+    for closer in _closer_looks(coarse, case_runner) if can_widen else ():
         is_confirmed |= closer.is_confirmed
         if any(it.is_hidden for it in closer.faults.values()):
             modest = (it.case for it in coarse if work(op, it.case) <= MODEST_WORK)
-            again = {it: case_runner.run(it, steps) for it in modest} | {result.case: closer}
+            again = {it: case_runner.run(it, steps) for it in modest} | {closer.case: closer}
             unseen = {it.case for it in coarse} - again.keys()
             results[:] = (again.get(it.case, it) for it in results if it.case not in unseen)
             return
@@ -84,6 +83,20 @@ def look_closely(evidence: Evidence, case_runner: CaseRunner) -> None:
     is_fine = any(it.passed and FORMATS[it.case.format].bits > 16 for it in results)
     if coarse and not (is_confirmed or is_fine):
         evidence.notes.append(NOT_WIDENED)
+
+
+def _closer_looks(results: Sequence[Result], case_runner: CaseRunner) -> Iterator[Result]:
+    """At varied cases, and then at more with the values on which one lost a little precision."""
+    steps, first = case_runner.budget.steps(True), []
+    for result in _varied(results, case_runner):
+        first.append(case_runner.run(result.case, steps))
+        yield first[-1]
+    if any(it.is_confirmed for it in first):
+        doubted = {(it.case.format, it.case.values) for it in first if not it.is_confirmed}
+        alike = (it.case for it in results if (it.case.format, it.case.values) in doubted)
+        costs = {it: cost for it in alike if (cost := work(case_runner.op, it)) <= MODEST_WORK}
+        for case in sorted(costs, key=costs.__getitem__, reverse=True)[:MOST_LOOKS]:
+            yield case_runner.run(case, steps)
 
 
 def _varied(results: Sequence[Result], case_runner: CaseRunner) -> list[Result]:

@@ -25,7 +25,10 @@ def roundoff(fmt: Format) -> float:
 
 
 def sigmas(
-    evaluate: Evaluate, args: Arguments, roundoffs: Mapping[str, float], samples: int = SAMPLES
+    evaluate: Evaluate,
+    args: Arguments,
+    roundoffs: Mapping[str, Array | float],
+    samples: int = SAMPLES,
 ) -> list[Array]:
     """For each element of each output, the RMS of its shift. Shifts that are not finite count as 0.
 

@@ -41,6 +41,8 @@ def without_input_noise(
     roundoffs |= dict.fromkeys(terms, share or coarsest)
     args = {name: as_numpy(graph.exact[it].double()) for name, it in (inputs | terms).items()}
 
+    shares = {name: it * _shortfall(args[name], args) for name, it in roundoffs.items()}
+
     def evaluate(noisy: Arguments) -> list[Array]:
         values, as_floats = (
             {it: torch.from_numpy(noisy[name]) for name, it in nodes.items()}
@@ -61,10 +63,10 @@ def without_input_noise(
         )
         return [_beyond(found[at], it) for at, it in zip(pending, allowed, strict=True)]
 
-    first = sigmas(evaluate, args, roundoffs, FIRST_SAMPLES)
+    first = sigmas(evaluate, args, shares, FIRST_SAMPLES)
     if any(it.any() for it in beyond(first, SIGMAS * HOPELESS)):
         return list(found)
-    wrongs = dict(zip(pending, beyond(sigmas(evaluate, args, roundoffs), SIGMAS), strict=True))
+    wrongs = dict(zip(pending, beyond(sigmas(evaluate, args, shares), SIGMAS), strict=True))
     return [
         replace(it, wrong=if_any(wrongs[at])) if at in wrongs else it for at, it in enumerate(found)
     ]
@@ -89,6 +91,17 @@ def _scaled_differences(graph: Graph) -> list[Node]:
         if it.name == "sub" and not it.dtype.is_floating_point
         if it not in otherwise and it not in graph.outputs
     ]
+
+
+def _shortfall(values: Array, args: Arguments) -> Array | float:
+    """An expanded input has few values, which may be small by chance. So along the axes on which
+    it is constant, it is taken to be as large as the other inputs of its shape."""
+    long_axes = (axis for axis, size in enumerate(values.shape) if size > 1)
+    if not (constant := tuple(it for it in long_axes if (values == values.take([0], it)).all())):
+        return 1
+    peers = (finite(abs(it)) for it in args.values() if it.shape == values.shape)
+    largest = np.max([it.max(constant, keepdims=True) for it in peers], 0)
+    return np.maximum(finite(largest / abs(values)), 1)
 
 
 def _peaks(args: Arguments, shape: tuple[int, ...]) -> Array:
