@@ -26,6 +26,13 @@ class Specimen:
 
 
 SPECIMENS: list[Specimen] = []
+CACHES: list[dict] = []
+
+
+def new_cache():
+    """For a kernel's state between calls. It is emptied before each check."""
+    CACHES.append({})
+    return CACHES[-1]
 
 
 def faulty(oracle, fault_class, kinds=("wrong-value",), **check_options):

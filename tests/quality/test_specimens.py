@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import kerncheck as kc
-from quality.catalog import load
+from quality.catalog import CACHES, load
 from quality.seeds import RECORDED_SEED, SEEDS
 
 RECORDED = json.loads(Path(__file__).with_name("findings.json").read_text())
@@ -23,10 +23,21 @@ def drawn(specimen):
     return pytest.param(specimen, id=specimen.name, marks=marks)
 
 
+def check(specimen, seed, **options):
+    for cache in CACHES:
+        cache.clear()
+    return kc.check(specimen.kernel, seed=seed, bundles=None, **specimen.options, **options)
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("specimen", [drawn(it) for it in load()])
 def test_verdict(specimen, seed):
-    report = kc.check(specimen.kernel, seed=seed, bundles=None, **specimen.options)
+    # Diagnosis is most of a fault's time. Other seeds leave it out if the first failure is telling.
+    if specimen.fault_class and seed != RECORDED_SEED:
+        first = check(specimen, seed, fail_fast=True)
+        if any(finding.kind in specimen.kinds for finding in first.findings):
+            return
+    report = check(specimen, seed)
     if specimen.fault_class is None:
         report.assert_passed()
         assert report.counts["unjudged"] == 0, str(report)

@@ -2,7 +2,7 @@
 
 import torch
 
-from quality.catalog import correct, faulty
+from quality.catalog import correct, faulty, new_cache
 
 
 @correct("abs")
@@ -103,7 +103,7 @@ def index_offset_dropped(x, dim, index):
     return torch.index_select(x, dim, rebuilt.clamp(0, max(x.shape[dim] - 1, 0)))
 
 
-widened_indices = {}
+widened_indices = new_cache()
 
 
 @faulty("index_select", "stale-cache")

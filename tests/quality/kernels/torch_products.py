@@ -5,7 +5,7 @@ import math
 import torch
 from torch.nn.functional import pad
 
-from quality.catalog import correct, faulty
+from quality.catalog import correct, faulty, new_cache
 
 
 @correct("matmul")
@@ -61,7 +61,7 @@ def weights_cached_by_address(a, b):
     return (a.float() @ cache.packed).to(a.dtype)
 
 
-best_split = {}
+best_split = new_cache()
 
 
 @faulty("matmul", "autotune")
@@ -180,7 +180,7 @@ def reused_workspace(x, scale=1.0):
     return (fwht(staged)[..., :n] * scale).to(x.dtype)
 
 
-staging = {}
+staging = new_cache()
 
 
 @faulty("hadamard", "stale-cache")

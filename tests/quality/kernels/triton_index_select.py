@@ -6,7 +6,7 @@ import torch
 import triton
 import triton.language as tl
 
-from quality.catalog import correct, faulty
+from quality.catalog import correct, faulty, new_cache
 
 
 def allocate(x, dim, index):
@@ -54,7 +54,7 @@ def base_of_storage(x, dim, index):
     return out
 
 
-grids = {}
+grids = new_cache()
 
 
 @faulty("index_select", "stale-cache", kinds=("unwritten",))
