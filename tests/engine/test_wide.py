@@ -39,6 +39,16 @@ def test_a_rearrangement_passes_where_an_expanded_input_is_small_by_chance():
     against(specimens.AVERAGE, specimens.average_by_one_product, **options).assert_passed()
 
 
+def test_a_bias_that_comes_of_one_shared_scale_passes():
+    options = {"dtypes": "f16", "dims": {"M": 128, "K": 218, "N": 1}, "seed": 7}
+    against(specimens.INT4, specimens.int4_scaled_before_the_zero_point, **options).assert_passed()
+
+
+def test_an_operand_may_underflow_where_it_is_stored_in_f16():
+    options = {"dtypes": "f16", "dims": {"T": 1031, "D": 5, "E": 7}, "seed": 4}
+    against(specimens.STATE, specimens.state_from_stored_operands, **options).assert_passed()
+
+
 def test_integers_may_be_scaled_before_they_are_subtracted():
     kernel = specimens.int4_with_the_zero_point_taken_out
     against(specimens.INT4, kernel, dtypes="f32").assert_passed()

@@ -98,6 +98,11 @@ class CaseRun:
         return "passed", ""
 
     @property
+    def is_only_biased(self) -> bool:
+        found = self.worst
+        return bool(found and found.bias and found.wrong is None and len(self.faults) == 1)
+
+    @property
     def is_slight(self) -> bool:
         """Whether the errors are no larger than some rounding could make them."""
         if self.worst is None or OUTPUT not in self.faults:

@@ -35,6 +35,8 @@ from kerncheck.tracing.trace import InfiniteLoop, TooCostly
 
 WIDE_STEPS = 4
 """How many times the steps of a case its wide rerun may take."""
+BIAS_SEEDS = (2000, 3000)
+"""Added to that of a case, these are far from any that diagnosis tries."""
 
 
 @dataclass
@@ -67,7 +69,7 @@ class CaseRunner:
             return [self.run(first.case, first.steps)]
         seen = self._batches.observe_many(calls for _, calls in itertools.chain([head], sent))
         return [
-            Result.of(case, self._judge(case, calls, observation))
+            Result.of(case, self._judge(case, calls, observation, self.observer(first.steps)))
             for observation, (case, calls) in zip(seen, kept, strict=False)
         ]
 
@@ -89,8 +91,17 @@ class CaseRunner:
     def examine(self, case: Case, steps: int, fresh_process: bool = False) -> CaseRun | None:
         """Gives nothing if the call cannot be made, or no fresh process can be had for it.
 
-        A sampled case has steps of its own.
+        A sampled case has steps of its own. Results may lean one way because they share an input's
+        rounding, so a bias must show with other values too.
         """
+        case_run = self._examine(case, steps, fresh_process)
+        if not (case_run and case_run.is_only_biased):
+            return case_run
+        reseeded = (replace(case, seed=case.seed + it) for it in BIAS_SEEDS)
+        others = (self._examine(it, steps, fresh_process) for it in reseeded)
+        return next((it for it in others if it and it.outcome[0] == "passed"), case_run)
+
+    def _examine(self, case: Case, steps: int, fresh_process: bool) -> CaseRun | None:
         try:
             calls = calls_of(self.op, case, self.runner.binding.takes_out)
         except OutsideDomain:
@@ -107,12 +118,7 @@ class CaseRunner:
                 observation = observe(calls, max(steps, TINY_STEPS))
         if observation is None:
             return None
-        case_run = self._judge(case, calls, observation)
-        if self.rearranged is None or case.format in self.rearranged:
-            case_run = excused(case_run, self.observer(steps, fresh_process))
-        if self.looks_closely:
-            case_run = looked_at_closely(case_run, self.observer(steps, fresh_process))
-        return case_run
+        return self._judge(case, calls, observation, self.observer(steps, fresh_process))
 
     def observer(self, steps: int, fresh_process: bool = False) -> Observe:
         """Makes the wide reruns of a case that was given so many steps. A board makes none."""
@@ -154,8 +160,13 @@ class CaseRunner:
             for planned in itertools.takewhile(lambda it: not it.objection, plan):
                 yield planned.case, calls_of(self.op, planned.case, self.runner.binding.takes_out)
 
-    def _judge(self, case: Case, calls: Sequence[Call], observation: Observation) -> CaseRun:
-        return judge(self.op, calls, observation, self.precision, probe_of(case))
+    def _judge(
+        self, case: Case, calls: Sequence[Call], observation: Observation, rerun: Observe
+    ) -> CaseRun:
+        case_run = judge(self.op, calls, observation, self.precision, probe_of(case))
+        if self.rearranged is None or case.format in self.rearranged:
+            case_run = excused(case_run, rerun)
+        return looked_at_closely(case_run, rerun) if self.looks_closely else case_run
 
 
 def observe_sampled(

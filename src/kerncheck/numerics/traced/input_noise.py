@@ -56,9 +56,12 @@ def without_input_noise(
             values = dict(graph.exact)
         return [as_numpy(values[graph.outputs[at]]) for at in pending]
 
+    underflow = 0 if share else _underflow(graph, args)
+
     def beyond(each: Sequence[Array], factor: float) -> list[Array]:
         allowed = (
-            pooled(it, largest, max(largest / it.size, 1)) * factor * _peaks(args, it.shape)
+            factor * (pooled(it, largest, max(largest / it.size, 1)) * _peaks(args, it.shape))
+            + factor * underflow
             for it in each
         )
         return [_beyond(found[at], it) for at, it in zip(pending, allowed, strict=True)]
@@ -102,6 +105,17 @@ def _shortfall(values: Array, args: Arguments) -> Array | float:
     peers = (finite(abs(it)) for it in args.values() if it.shape == values.shape)
     largest = np.max([it.max(constant, keepdims=True) for it in peers], 0)
     return np.maximum(finite(largest / abs(values)), 1)
+
+
+def _underflow(graph: Graph, args: Arguments) -> float:
+    """The error of a tiny value that is kept in the inputs' format, and then multiplied by one."""
+    if not graph.input_stage:
+        return 0
+    fmt, largest = (
+        format_of(graph.input_stage),
+        (finite(abs(it)).max(initial=1) for it in args.values()),
+    )
+    return float(fmt.min_normal * roundoff(fmt) * max(largest))
 
 
 def _peaks(args: Arguments, shape: tuple[int, ...]) -> Array:
