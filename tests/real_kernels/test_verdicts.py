@@ -26,7 +26,7 @@ ROTARY = " ".join(
 
 # By function: the options of its check, and the kinds of its findings.
 CHECKS = {
-    "gems.py:index_select": ("--op index_select", ["out-of-bounds"]),
+    "gems.py:index_select": ("--op index_select", ["wrong-value"]),
     "gems.py:mm": ("--op matmul --rank 2", ["crash", "out-of-bounds", "wrong-value"]),
     "gems.py:generic_mm": ("--op matmul --rank 2 --effort quick", ["out-of-bounds"]),
     "gems.py:bmm": ("--op matmul --rank 3 --effort quick", []),
