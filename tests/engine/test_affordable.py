@@ -9,9 +9,11 @@ import kerncheck as kc
 from kerncheck.cases import plan as planner
 from kerncheck.cases.call import work
 from kerncheck.cases.space import SearchSpace
+from kerncheck.engine import case_runner, endless
 from kerncheck.engine.affordable import affordable, bounding
 from kerncheck.engine.budget import Budget
 from kerncheck.engine.discovery import small_case
+from kerncheck.tracing.trace import InfiniteLoop
 
 
 def planned(name, **options):
@@ -79,8 +81,16 @@ def one_by_one(x, out, n, HANGS_AT: tl.constexpr):
     tl.store(out + at, value)
 
 
-@pytest.mark.parametrize("hangs_at", [-1, 2051, 3000])
-def test_a_case_with_too_many_programs_is_cut_but_one_that_may_hang_is_not(hangs_at):
+@pytest.mark.parametrize(
+    ("hangs_at", "is_settled"), [(-1, False), (2051, True), (3000, True), (3000, False)]
+)
+def test_a_case_with_too_many_programs_is_cut_but_one_that_may_hang_is_not(
+    hangs_at, is_settled, monkeypatch
+):
+    monkeypatch.setattr(InfiniteLoop, "LEAST_STEPS", 5_000)  # Each hang uses them all.
+    monkeypatch.setattr(case_runner, "TINY_STEPS", 50_000)
+    if not is_settled:  # As for a case that is too large.
+        monkeypatch.setattr(endless, "MOST_STEPS", 0)
     longest = [0]
 
     def kernel(x):
@@ -91,8 +101,9 @@ def test_a_case_with_too_many_programs_is_cut_but_one_that_may_hang_is_not(hangs
 
     options = {"dtypes": "f32", "ranks": 1, "layouts": "contiguous", "effort": 0.02}
     report = kc.check(kernel, "abs", bundles=None, **options)
-    if hangs_at == 2051:  # So small a case gets the steps to tell.
-        assert [it.kind for it in report.findings] == ["timeout"] and "f32[2051]" in str(report)
+    if is_settled:
+        assert [it.kind for it in report.findings] == ["timeout"]
+        assert f"f32[{hangs_at}]" in str(report)
     else:
         assert report.passed and 0 < report.counts["untested"] <= 3
         assert f"up to {2051 if hangs_at > 0 else longest[0]:,} elements" in report.domain
