@@ -44,14 +44,18 @@ def scatter(x, dim, index, src):
     return out
 
 
+def accumulator(x):
+    return x.copy() if x.dtype.kind == "i" else single(x)
+
+
 def index_add(x, dim, index, src):
-    out = single(x)
-    np.add.at(np.moveaxis(out, dim, 0), index, np.moveaxis(single(src), dim, 0))
+    out = accumulator(x)
+    np.add.at(np.moveaxis(out, dim, 0), index, np.moveaxis(accumulator(src), dim, 0))
     return out.astype(x.dtype)
 
 
 def index_add_buffered(x, dim, index, src):
-    out = single(x)
+    out = accumulator(x)
     np.moveaxis(out, dim, 0)[index] += np.moveaxis(src, dim, 0)  # The bug: repeats count once.
     return out.astype(x.dtype)
 

@@ -28,7 +28,7 @@ def gelu(x):
 
 
 def total(x, dim):
-    return x.float().sum(dim).to(x.dtype)
+    return x.float().sum(dim).to(x.dtype) if x.is_floating_point() else x.sum(dim)
 
 
 def argmax(x, dim):
