@@ -66,6 +66,8 @@ class Comparison:
         if trace.faults or other.faults:
             if {it.kind for it in trace.faults} & {it.kind for it in other.faults}:
                 return "the same fault"
+            if not trace.faults and all(it.only_writes for it in other.faults):
+                return "not compared: threads of one program write one element"  # TTIR has one.
             self.differences.append(f"{bound.name}: {trace.faults} against {other.faults}")
         elif all(map(np.array_equal, left, right)):
             return "the same bits"
