@@ -84,7 +84,7 @@ def pytest_collection_modifyitems(config, items):
         elif (sample := item.get_closest_marker("sample")) and is_sampled(config):
             (count,), own = sample.args, (item.parent, item.originalname)
             drawn[pool := (sample.kwargs.get("pool", own), count)] += 1
-            if drawn[pool] > count:
+            if drawn[pool] > count and item.nodeid not in config.args:
                 left_out.add(item)
     config.hook.pytest_deselected(items=list(left_out))
     items[:] = [it for it in items if it not in left_out]
